@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="tfmeta",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "tfmeta/__init__.py").read_text())[0],
+    description="Few-shot learners on TensorFlow and Keras 3: ProtoNet, MAML, ANIL and ProtoMAML",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11,<3.14",
+    # An installed package carries flags/ inside it, so that tfmeta.reproduce works anywhere.
+    packages=[*find_packages(include=["tfmeta*"]), "tfmeta.flags"],
+    package_dir={"tfmeta.flags": "flags"},
+    package_data={"tfmeta.flags": ["*.cfg"]},
+    install_requires=[
+        "tensorflow>=2.22,<2.23",
+        "keras>=3.15,<3.17",
+        "tensorboard>=2.22,<2.23",
+        "tensorflow-probability>=0.25,<0.26",
+        "tf-keras>=2.22,<2.23",  # TFP needs it and does not say so
+        "setuptools",  # likewise, for distutils from Python 3.12
+        "tensorflow-datasets>=4.9.10,<4.10",
+        "importlib_resources",  # TFDS needs it and does not say so
+        "numpy>=2,<2.6",  # 2.6 breaks `import tensorflow`
+        "absl-py>=2.1,<3",
+        "filelock>=3.13",
+        "matplotlib>=3.10,<4",
+        "pandas>=3,<4",
+        "pillow>=11.3",
+        "platformdirs>=4",
+        "scipy>=1.14",
+        "tabulate>=0.9",
+        "tqdm>=4.66",
+    ],
+    extras_require={"test": ["pytest>=8", "hypothesis>=6.100", "ruff", "mypy", "import-linter"]},
+)

@@ -1,0 +1,110 @@
+"""What the commands share: flags made from `Settings`, and errors shown as one message."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+from absl import logging as absl_logging
+
+from tfmeta.errors import DivergedError, InputError
+from tfmeta.methods import METHODS
+from tfmeta.settings import Names, Settings, as_text
+
+flags.disclaim_key_flags()  # so that --help lists the flags defined here as the command's own
+
+_FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
+_DEFINE: dict[Any, Callable[..., Any]] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+    Names: flags.DEFINE_list,
+}
+
+
+def define_settings(values: flags.FlagValues = flags.FLAGS) -> None:
+    for name in _FIELDS:
+        define_setting(name, _help(name), values)
+
+
+def define_setting(name: str, text: str, values: flags.FlagValues = flags.FLAGS) -> None:
+    """The flag has no default, so that `given` can tell what the user chose."""
+    _DEFINE[_FIELDS[name].type](name, None, text, flag_values=values)
+
+
+def define_data_dir() -> None:
+    flags.DEFINE_string(
+        "data_dir", None, "Holds a folder for each data set. Default: TFMETA_DATA_DIR, or the user's data folder."
+    )
+
+
+def data_dir() -> Path:
+    from tfmeta.data.release import default_data_dir
+
+    return Path(flags.FLAGS.data_dir).expanduser() if flags.FLAGS.data_dir else default_data_dir()
+
+
+def given(values: flags.FlagValues = flags.FLAGS) -> dict[str, Any]:
+    """The settings that were set by a flag."""
+    chosen = {name: values[name].value for name in _FIELDS if name in values and values[name].value is not None}
+    return {name: tuple(filter(None, v)) if isinstance(v, list) else v for name, v in chosen.items()}
+
+
+def read_settings(arguments: Iterable[str]) -> dict[str, Any]:
+    """The settings in these arguments, which may name flagfiles. The process's own flags are untouched."""
+    values = flags.FlagValues()
+    define_settings(values)
+    _refuse(_parse(["tfmeta", *arguments], values)[1:])
+    return given(values)
+
+
+def launch(main: Callable[[Sequence[str]], None], takes_arguments: bool = False) -> None:
+    """Runs a command's `main` on the arguments that are not flags."""
+
+    def run(argv: Sequence[str]) -> None:
+        absl_logging.set_verbosity(absl_logging.ERROR)
+        log = logging.getLogger("tfmeta")
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        _refuse([] if takes_arguments else argv[1:])
+        main(argv[1:])
+
+    if {"-h", "--help"} & set(sys.argv):  # absl's own handler exits with a failure
+        print(sys.modules["__main__"].__doc__, flags.FLAGS.main_module_help(), sep="\n")
+        return
+    try:
+        app.run(run, flags_parser=lambda argv: _parse(argv, flags.FLAGS))
+    except (InputError, DivergedError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _parse(argv: Sequence[str], values: flags.FlagValues) -> list[str]:
+    try:
+        # Windows editors start a flagfile with a byte-order mark, which absl leaves in its first line.
+        lines = (line.removeprefix("\ufeff") for line in values.read_flags_from_files(list(argv[1:]), force_gnu=True))
+        return values([argv[0], *(line for line in lines if line and not line.startswith(("#", "//")))])
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
+    except UnicodeDecodeError:
+        raise InputError("A flagfile is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _refuse(arguments: Sequence[str]) -> None:
+    if arguments:
+        raise InputError(f"Unexpected argument {arguments[0]!r}. Write flags as --name=value, and lists without spaces.")
+
+
+def _help(name: str) -> str:
+    field = _FIELDS[name]
+    choices = METHODS if name == "model" else field.metadata.get("choices", ())
+    own = [f"{model}: {method.defaults[name]}" for model, method in METHODS.items() if name in method.defaults]
+    defaults = "; ".join([as_text(field.default), *own])
+    return field.metadata["help"] + f" Choices: {', '.join(choices)}." * bool(choices) + f" [{defaults}]" * bool(defaults)

@@ -1,0 +1,1 @@
+"""Data sets, episodes and shifts, in NumPy. Nothing here knows a model."""

@@ -1,0 +1,91 @@
+"""Decoded pictures, kept as uint8 in the user's cache folder until their source files change."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import platformdirs
+from tqdm import tqdm
+
+from tfmeta.atomic import replacing
+from tfmeta.data import files, images
+from tfmeta.data.images import Picture, Shape
+
+_VERSION = 1  # raise it when decoding changes
+_log = logging.getLogger(__name__)
+
+Entry = tuple[str, Picture | bytes]  # a path with its picture or, for a file of labels, its content
+
+
+class Pictures(NamedTuple):
+    pixels: np.ndarray
+    index: pd.DataFrame  # row, path, digest
+    others: dict[str, bytes]  # the files that are not images
+
+
+def cache_dir() -> Path:
+    return platformdirs.user_cache_path("tfmeta")
+
+
+def read_pictures(root: Path, sources: Sequence[Path], pattern: str, shape: Shape) -> Pictures:
+    """Decodes `sources`, which are files below `root`. Of an archive, the members that match are read."""
+
+    def decode() -> Iterator[Entry]:
+        for path, content in files.read(root, sources, pattern):
+            name, is_image = f"{path} in {root}", re.search(images.IMAGE_FILE, path)
+            yield PurePosixPath(path).as_posix(), images.decode(content, name, shape) if is_image else content
+
+    return cached(root.name, [str(root.resolve()), pattern], sources, shape, decode)
+
+
+def cached(
+    title: str, key: Sequence[object], sources: Sequence[Path], shape: Shape, produce: Callable[[], Iterable[Entry]]
+) -> Pictures:
+    """What `produce` yields, which must depend only on `key`, `shape` and the content of `sources`."""
+    file = cache_dir() / f"{_hash([key, shape])}.npz"
+    stats = ((str(source), source.stat()) for source in sources)
+    stamp = _hash([_VERSION, [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]])
+    damaged_or_absent = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with contextlib.suppress(*damaged_or_absent), file.open("rb") as stream, np.load(stream) as stored:
+        if stored["stamp"] == stamp:
+            return _unpack(stored["pixels"], json.loads(stored["listing"].tobytes()))
+
+    entries = tqdm(produce(), f"Reading {title}", unit=" files", delay=1, leave=False, disable=None)
+    pixels, listing = _pack(entries, shape)
+    try:
+        with replacing(file) as partial:
+            np.savez(partial, stamp=stamp, pixels=pixels, listing=np.frombuffer(json.dumps(listing).encode(), np.uint8))
+    except OSError as error:
+        _log.warning("Going on without caching %s: %s", title, error)
+    return _unpack(pixels, listing)
+
+
+def _pack(entries: Iterable[Entry], shape: Shape) -> tuple[np.ndarray, dict]:
+    pixels = bytearray()
+    listing: dict = {"path": [], "digest": [], "others": {}}
+    for path, item in entries:
+        if isinstance(item, Picture):
+            pixels += item.pixels.tobytes()
+            listing["path"].append(path)
+            listing["digest"].append(item.digest)
+        else:
+            listing["others"][path] = item.decode("latin-1")  # one character a byte, for JSON
+    return np.frombuffer(pixels, np.uint8).reshape(-1, shape.size, shape.size, 3 if shape.color else 1), listing
+
+
+def _unpack(pixels: np.ndarray, listing: dict) -> Pictures:
+    index = pd.DataFrame({"path": listing["path"], "digest": listing["digest"]}, dtype=str)
+    others = {path: text.encode("latin-1") for path, text in listing["others"].items()}
+    return Pictures(pixels, index.assign(row=index.index), others)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]

@@ -1,0 +1,86 @@
+"""A user's class folders, unpacked or archived, with or without train/val/test above them."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from tfmeta.data import files
+from tfmeta.data.cache import read_pictures
+from tfmeta.data.image_set import SPLITS, ImageSet
+from tfmeta.data.images import IMAGE_FILE, Shape
+from tfmeta.errors import InputError
+
+_SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {s: s for s in SPLITS}
+_USUAL_WAY = 5
+_log = logging.getLogger(__name__)
+
+
+def load(path: str, shape: Shape) -> ImageSet:
+    root = Path(path).expanduser()
+    if not path or not root.exists():
+        raise InputError(f"folder:{path} does not exist.")
+    if root.is_file() and not files.is_archive(root):
+        raise InputError(f"folder:{path} is neither a folder nor a .zip or .tar archive.")
+    pixels, index, _ = read_pictures(root, files.find(root, IMAGE_FILE), IMAGE_FILE, shape)
+    if index.empty:
+        raise InputError(f"folder:{path} holds no images. It needs one folder of images for each class.")
+
+    folder = index["path"].str.rpartition("/")[0]
+    places = _places(set(folder))
+    if not places:
+        raise InputError(f"folder:{path} has no class folders. It needs a folder of images for each of 2 or more.")
+    placed = folder.isin(places)
+    if not placed.all():
+        _log.warning("Leaving out images that are in no class folder, such as %s", index["path"][~placed].iloc[0])
+    index = index[placed].join(pd.DataFrame.from_dict(places, "index", columns=["split", "label"]), on=folder[placed])
+    if index.groupby("label")["split"].nunique().max() > 1:
+        _log.warning("The splits of folder:%s share classes. A test needs unseen ones, so they are split anew.", path)
+        index["split"] = "train"
+    return complete_splits(ImageSet.of(f"folder:{path}", pixels, index))
+
+
+def complete_splits(data: ImageSet) -> ImageSet:
+    """Makes the missing one of val and test, or both, from the training classes.
+
+    Each takes a fifth of them, and enough for a 5-way episode as long as training keeps as many.
+    """
+    index = data.index.copy()
+    missing = [split for split in ("test", "val") if not (index["split"] == split).any()]
+    # In order of a hash, because neighbouring names tend to be related classes.
+    labels = sorted(set(index["label"][index["split"] == "train"]), key=lambda s: hashlib.sha256(s.encode()).digest())
+    share = max(len(labels) // 5, min(_USUAL_WAY, len(labels) // (len(missing) + 1)))
+    for position, split in enumerate(missing):
+        index.loc[index["label"].isin(labels[position * share : (position + 1) * share]), "split"] = split
+    return data.with_index(index)
+
+
+def _places(folders: set[str]) -> dict[str, tuple[str, str]]:
+    """The split and class of each folder of images. A class is the topmost folder that holds images."""
+    below = _below_common_folder(folders)
+    named = {folder: _SPLIT_NAMES.get(parts[0].lower()) for folder, parts in below.items()}
+    has_splits = all(named.values()) and any(len(parts) > 1 for parts in below.values())
+    if has_splits:
+        below = {folder: parts[1:] for folder, parts in below.items() if parts[1:]}
+    holding = set(below.values())
+    return {
+        folder: (
+            (has_splits and named[folder]) or "train",
+            "/".join(next(parts[:n] for n in range(1, len(parts) + 1) if parts[:n] in holding)),
+        )
+        for folder, parts in below.items()
+    }
+
+
+def _below_common_folder(folders: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """Each folder's path from where they first branch, as archives often wrap everything in one folder."""
+    parts = {folder: PurePosixPath(folder).parts for folder in folders}
+    while len(parts) > 1:
+        depth = len(os.path.commonprefix(list(parts.values())))
+        parts = {folder: path[depth:] for folder, path in parts.items() if path[depth:]}
+        if len({path[0] for path in parts.values()}) > 1:
+            return parts
+    return {}

@@ -1,0 +1,1 @@
+"""Training, testing and run folders. Nothing here names a method."""

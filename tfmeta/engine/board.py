@@ -1,0 +1,41 @@
+"""What a run shows in TensorBoard."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
+
+from tfmeta.data.task import Task
+from tfmeta.settings import Settings, as_text
+
+_MOST_SHOWN = 20  # classes of the sample episode, and images of each
+
+
+class Board:
+    def __init__(self, folder: Path) -> None:
+        self._writer = tf.summary.create_file_writer(str(folder), flush_millis=5000)
+
+    def settings(self, settings: Settings) -> None:
+        values = dataclasses.asdict(settings).items()
+        with self._writer.as_default():
+            hparams.hparams({name: as_text(value) if isinstance(value, tuple) else value for name, value in values})
+
+    def episode(self, tasks: Task) -> None:
+        """The first task, a class to a column: its support images on top, then its queries."""
+        way, (height, width, channels) = tasks.support_labels.shape[-1], tasks.support.shape[2:]
+        grid = np.hstack([images[0].reshape(way, -1, height, width, channels) for images in (tasks.support, tasks.query)])
+        grid = grid[:_MOST_SHOWN, :_MOST_SHOWN]
+        sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, -1, len(grid) * width, channels)
+        with self._writer.as_default():
+            tf.summary.image("sample_episode", sheet, step=0)
+
+    def scalars(self, step: int, figures: Mapping[str, float]) -> None:
+        with self._writer.as_default():
+            for name, value in figures.items():
+                tf.summary.scalar(name, value, step=step)
+
+    def close(self) -> None:
+        self._writer.close()

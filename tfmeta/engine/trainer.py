@@ -1,0 +1,123 @@
+"""The one training loop."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from tfmeta.data.episodes import EpisodeSampler, Mixture
+from tfmeta.data.task import Task
+from tfmeta.engine import checkpoint
+from tfmeta.engine.board import Board
+from tfmeta.engine.checkpoint import Progress
+from tfmeta.engine.evaluator import Evaluator
+from tfmeta.engine.gradients import MetaGradient
+from tfmeta.errors import DivergedError
+from tfmeta.methods.learner import Learner
+
+LOG_EVERY = 50
+CHECKPOINT_EVERY = 500  # when there is no validation
+_CALIBRATION_BATCHES, _CALIBRATION_BATCH = 8, 128
+
+
+class Trainer:
+    def __init__(self, evaluator: Evaluator, training: Mixture, validation: Sequence[EpisodeSampler]) -> None:
+        self.evaluator, self.training, self.validation = evaluator, training, validation
+        self.learner: Learner = evaluator.learner
+        self.settings = settings = self.learner.settings
+        warmup = settings.steps // 50
+        schedule = keras.optimizers.schedules.CosineDecay(
+            settings.learning_rate / 10,
+            max(1, settings.steps - warmup),
+            warmup_target=settings.learning_rate,
+            warmup_steps=warmup,
+        )
+        self.optimizer = keras.optimizers.Adam(schedule)
+        self.optimizer.build(self.learner.trainable_variables)
+        self._best = [keras.Variable(weight.numpy(), trainable=False) for weight in self.learner.weights]
+        self._gradient = MetaGradient(self.learner)
+        # Compiled, Adam's hundreds of small operations become one.
+        self._update = tf.function(lambda gradients: self.optimizer.apply(gradients), jit_compile=True, autograph=False)
+        self.step = tf.function(self._step, autograph=False)
+        self._calibrate = tf.function(self.learner.calibrate, autograph=False)
+        self._calibration = self._calibration_batches()
+
+    def fit(self, path: Path, board: Board, show_progress: bool = True) -> Progress:
+        """Trains from the checkpoint at `path`, if there is one, and leaves the selected weights in the learner."""
+        settings = self.settings
+        variables = [*self.learner.weights, *self.optimizer.variables, *self._best]
+        progress = checkpoint.restore(path, variables) if path.exists() else Progress()
+        began = time.perf_counter() - progress.seconds
+        window: list[dict[str, float]] = []
+        latest: dict[str, float] = {}
+        pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "disable": not show_progress}
+        with tqdm(desc="Training", total=settings.steps, initial=progress.step, unit="step", **pace) as bar:
+            while progress.step < settings.steps:
+                window.append(self._advance(progress))
+                bar.update()
+                saves = progress.step == settings.steps or not progress.step % (settings.eval_every or CHECKPOINT_EVERY)
+                if not saves and progress.step % LOG_EVERY:
+                    continue
+                row = {f"train/{name}": float(np.mean([step[name] for step in window])) for name in window[0]}
+                window.clear()
+                if saves and self.validation:
+                    row |= self._validate(progress)
+                board.scalars(progress.step, row)
+                progress.history.append({"step": progress.step} | row)
+                latest |= {name: row[name] for name in ("train/loss", "val/accuracy") if name in row}
+                bar.set_postfix(latest, refresh=False)
+                if saves:
+                    progress.seconds = time.perf_counter() - began
+                    checkpoint.save(path, progress, variables)
+        if progress.best_step:
+            self.learner.set_weights([weight.numpy() for weight in self._best])
+        else:
+            self._calibrate(self._calibration)
+            progress.best_step = progress.step
+        return progress
+
+    def _advance(self, progress: Progress) -> dict[str, float]:
+        tasks = self.training.tasks(progress.step * self.settings.tasks, self.settings.tasks)
+        seed = np.array([self.settings.seed, progress.step], np.int32)
+        figures = {name: float(value) for name, value in self.step(tasks, seed).items()}
+        progress.step += 1
+        if broken := [name for name, value in figures.items() if not np.isfinite(value)]:
+            raise DivergedError(
+                f"Training diverged at step {progress.step}: {' and '.join(broken)} not finite. The last good "
+                "checkpoint is kept. Try a lower --learning_rate or --inner_rate."
+            )
+        return figures
+
+    def _step(self, tasks: Task, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        gradients, figures = self._gradient(tasks, seed)
+        self._update(gradients)
+        return figures | {"gradient_norm": tf.linalg.global_norm(gradients)}
+
+    def _validate(self, progress: Progress) -> dict[str, float]:
+        self._calibrate(self._calibration)
+        scores = {s.data.name: self.evaluator.accuracies(s, self.settings.val_episodes).mean(0) for s in self.validation}
+        stages = np.mean(list(scores.values()), 0)
+        if stages[-1] >= progress.best_accuracy:
+            progress.best_step, progress.best_accuracy = progress.step, stages[-1]
+            for best, weight in zip(self._best, self.learner.weights, strict=True):
+                best.assign(weight)
+        row = {"val/accuracy": stages[-1]}
+        if len(scores) > 1:
+            row |= {f"val/accuracy/{name}": score[-1] for name, score in scores.items()}
+        if len(stages) > 1:
+            row |= {f"val/inner_step_{step}": score for step, score in enumerate(stages)}
+        return row
+
+    def _calibration_batches(self) -> list[np.ndarray]:
+        """A fixed sample of the training images, with every training set in every batch.
+
+        Moments are measured afresh on it before a test. A moving average would lag behind the weights, and
+        would include the dropout and weight noise that testing leaves out.
+        """
+        images = self.training.sample(_CALIBRATION_BATCHES * _CALIBRATION_BATCH, self.settings.seed)
+        return np.split(images, _CALIBRATION_BATCHES)

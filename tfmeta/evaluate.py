@@ -1,0 +1,54 @@
+"""Test a trained model on any data set, clean or under a shift.
+
+    python -m tfmeta.evaluate --run_dir=runs/NAME --test=mini_imagenet --shift=shear,scale
+
+What is not given stays as it was in the run. The run folder is not changed.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from tfmeta import cli
+from tfmeta.engine import process
+from tfmeta.errors import InputError
+
+_RUN_DIR = flags.DEFINE_string("run_dir", None, "The folder of a finished run.")
+_OUT = flags.DEFINE_string("out", None, "A CSV file to write, laid out as metrics.csv.")
+cli.define_data_dir()
+cli.define_setting("test", "Test sets: names, folder:PATH or tfds:NAME.")
+cli.define_setting("split", "The classes to test on: test or val.")
+cli.define_setting("shift", "Also test at every level of these shifts: shear, scale. Default: none.")
+cli.define_setting("test_way", "Classes in an episode.")
+cli.define_setting("test_shot", "Support images per class.")
+cli.define_setting("query", "Query images per class.")
+cli.define_setting("episodes", "Episodes per data set.")
+cli.define_setting("seed", "Chooses the episodes.")
+cli.define_setting("norm", "Whose batch-norm moments a task uses: running, support or transductive.")
+cli.define_setting("inner_steps", "Gradient steps on the support set.")
+
+
+def main(_: Sequence[str]) -> None:
+    process.tune()
+    from tfmeta.engine.jobs import evaluate_run
+    from tfmeta.reporting.terminal import accuracy_table
+    from tfmeta.run_folder import RunFolder, write_csv
+
+    if not _RUN_DIR.value:
+        raise InputError("Give --run_dir, the folder that tfmeta.run printed.")
+    folder = RunFolder(Path(_RUN_DIR.value).expanduser())
+    out = Path(_OUT.value).expanduser() if _OUT.value else None
+    if out and (out.is_dir() or out.resolve() in [file.resolve() for file in folder.files]):
+        raise InputError(f"--out={out} is a folder, or one of the run's own files. Name a new CSV file.")
+    given = {"shift": ()} | cli.given()
+    if "query" in given:
+        given["test_query"] = given["query"]
+    metrics, stages = evaluate_run(folder, given, cli.data_dir())
+    print(accuracy_table(metrics, stages))
+    if out:
+        write_csv(out, metrics)
+
+
+if __name__ == "__main__":
+    cli.launch(main)

@@ -1,0 +1,67 @@
+"""What the few-shot methods share: a backbone, and the choice of whose moments normalize it."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfmeta.data.task import Task
+from tfmeta.methods.learner import Learner, State
+from tfmeta.nets.conv4 import Conv4, subseed
+from tfmeta.settings import Settings
+
+# Support and query need different dropout masks: both are in label order, so a shared mask would leak labels.
+_WEIGHTS, _STEP, _SUPPORT, _QUERY = range(4)
+
+
+class FewShotLearner(Learner):
+    """Runs the backbone in `embed` if it is the same for every task, and otherwise inside the task.
+
+    Only `--norm=transductive` lets one query affect another.
+    """
+
+    adapts_body = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.backbone = Conv4(settings)
+        self.per_task = self.adapts_body or settings.norm != "running"
+
+    def start(self) -> State:
+        return {"body": self.backbone.draw(), "moments": self.backbone.running_moments()}
+
+    def start_step(self, tasks: Task, seed: tf.Tensor) -> State:
+        state = super().start_step(tasks, seed) | {"body": self.backbone.draw(subseed(seed, _WEIGHTS))}
+        del state["moments"]
+        if self.per_task and self.settings.norm == "running":
+            # Tasks run apart, so the step's pooled moments are measured first and held through the inner loop.
+            images = tf.concat([tasks.support, tasks.query], 1)
+            _, state["moments"] = self._run_backbone(state, tf.reshape(images, [-1, *images.shape[2:]]), _STEP, True)
+        return state
+
+    def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:
+        if self.per_task:
+            return images
+        return self._run_backbone(state, images, _STEP, own_moments="moments" not in state)[0]
+
+    def read_support(self, state: State, support: tf.Tensor) -> tuple[State, tf.Tensor]:
+        """The state with the moments that normalize the support set, and the support's features."""
+        if not self.per_task:
+            return state, support
+        features, moments = self._run_backbone(state, support, _SUPPORT, own_moments=self.settings.norm != "running")
+        return state | {"moments": moments}, features
+
+    def read_query(self, state: State, query: tf.Tensor) -> tf.Tensor:
+        if not self.per_task:
+            return query
+        return self._run_backbone(state, query, _QUERY, own_moments=self.settings.norm == "transductive")[0]
+
+    def penalty(self) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        return self.backbone.penalty()
+
+    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
+        self.backbone.calibrate(batches)
+
+    def _run_backbone(self, state: State, images: tf.Tensor, noise: int, own_moments: bool) -> tuple[tf.Tensor, list]:
+        moments = None if own_moments else state["moments"]
+        seed = subseed(state.get("seed"), noise)
+        return self.backbone.apply(state["body"], images, moments, seed, fused=not self.per_task)

@@ -1,0 +1,94 @@
+"""The one interface: start from shared weights, fold examples into a state, classify with that state."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from tfmeta.data.task import Task
+from tfmeta.settings import Settings
+
+State = dict[str, Any]  # a nest of tensors; in training, state["seed"] seeds the noise
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """The mean loss for one-hot labels, in a form that has derivatives of every order."""
+    return -tf.reduce_mean(tf.reduce_sum(labels * tf.nn.log_softmax(logits), -1))
+
+
+def accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """The share of right answers along the last example axis."""
+    return tf.reduce_mean(tf.cast(tf.argmax(logits, -1) == tf.argmax(labels, -1), logits.dtype), -1)
+
+
+class Learner(keras.Model):
+    """A method. Only `start`, `start_step`, `penalty` and `calibrate` touch variables; the rest are pure.
+
+    `adapt` and `classify` are written for one task. If `per_task` is false, the work that all tasks share
+    is in `embed`, and tasks are vectorized. If it is true, each task is compiled and run on its own.
+    """
+
+    per_task = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(name=settings.model)
+        self.settings = settings
+        self.built = True
+
+    def start(self) -> State:
+        """The state before any adaptation, for testing."""
+        return {}
+
+    def start_step(self, tasks: Task, seed: tf.Tensor) -> State:
+        """The state that all the tasks of one training step start from."""
+        return self.start() | {"seed": seed}
+
+    def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:
+        """Whatever does not depend on the task. Testing calls it once per image."""
+        return images
+
+    def adapt(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> State:
+        """Folds embedded examples, with one-hot labels [N, way], into a new state."""
+        raise NotImplementedError
+
+    def classify(self, state: State, query: tf.Tensor) -> tf.Tensor:
+        """Logits [N, way] for embedded images."""
+        raise NotImplementedError
+
+    def penalty(self) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """What is added once to a step's mean loss, and its terms for the log."""
+        return tf.zeros(()), {}
+
+    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
+        """Measures on batches of training images whatever `start` needs besides weights."""
+
+    def solve(self, state: State, task: Task) -> tf.Tensor:
+        """The query logits of one embedded task."""
+        return self.classify(self.adapt(state, task.support, task.support_labels), task.query)
+
+    def solve_in_stages(self, state: State, task: Task) -> tf.Tensor:
+        """Logits [stages, N, way] as adaptation goes on. The last stage is `solve`."""
+        return self.solve(state, task)[None]
+
+    def solve_together(self, state: State, tasks: Task) -> tf.Tensor:
+        """Logits [tasks, N, way] for a stack of tasks, whose images are embedded as one batch."""
+        images = tf.concat([tasks.support, tasks.query], 1)
+        embedded = self.embed(state, tf.reshape(images, [-1, *images.shape[2:]]))
+        embedded = tf.reshape(embedded, [*images.shape[:2], *embedded.shape[1:]])
+        support, query = tf.split(embedded, [tasks.support.shape[1], -1], 1)
+        return tf.vectorized_map(lambda task: self.solve(state, task), tasks._replace(support=support, query=query))
+
+    def call(self, inputs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        """(support images, their one-hot labels, query images) -> query logits."""
+        support, labels, query = inputs
+        state = self.start()
+        return self.classify(self.adapt(state, self.embed(state, support), labels), self.embed(state, query))
+
+    def get_config(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.settings)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(Settings(**config))

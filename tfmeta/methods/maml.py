@@ -1,0 +1,87 @@
+"""Model-agnostic meta-learning (Finn, Abbeel and Levine, 2017)."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfmeta.data.task import Task
+from tfmeta.methods.few_shot import FewShotLearner
+from tfmeta.methods.inner_loop import descend, watch_descent
+from tfmeta.methods.learner import State, cross_entropy
+from tfmeta.settings import Settings
+
+
+class Head(NamedTuple):
+    weights: tf.Tensor  # [way, D]
+    bias: tf.Tensor  # [way]
+
+    def logits(self, features: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(features, self.weights, transpose_b=True) + self.bias
+
+
+@keras.saving.register_keras_serializable("tfmeta")
+class MAML(FewShotLearner):
+    """Adapts by gradient steps on the support loss, theta' = theta - alpha * grad L(theta, support).
+
+    Each weight tensor has its own learned rate alpha, the same at every step.
+    """
+
+    adapts_body = True
+    learns_head = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if self.learns_head:
+            # From zero, no class is favoured, and the first inner step already compares queries with the support.
+            shape = (settings.way, self.backbone.width)
+            self.head_weights = self.add_weight(shape=shape, initializer="zeros", name="head_weights")
+            self.head_bias = self.add_weight(shape=shape[:1], initializer="zeros", name="head_bias")
+        self.log_rates = self.add_weight(
+            shape=(len(tf.nest.flatten(self._layout())),),
+            initializer=keras.initializers.Constant(math.log(settings.inner_rate)),
+            name="log_rates",
+        )
+
+    def start(self) -> State:
+        state = super().start()
+        state["rates"] = tf.nest.pack_sequence_as(self._layout(), tf.unstack(tf.exp(self.log_rates)))
+        if self.learns_head:
+            state["head"] = Head(tf.convert_to_tensor(self.head_weights), tf.convert_to_tensor(self.head_bias))
+        return state
+
+    def first_head(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> Head:
+        return state["head"]
+
+    def adapt(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> State:
+        loss = functools.partial(self._support_loss, state, support, labels)
+        weights = self._first_weights(state, support, labels)
+        weights = descend(loss, weights, state["rates"], self.settings.inner_steps, self.settings.first_order)
+        return self.read_support(state | weights, support)[0]
+
+    def classify(self, state: State, query: tf.Tensor) -> tf.Tensor:
+        return state["head"].logits(self.read_query(state, query))
+
+    def solve_in_stages(self, state: State, task: Task) -> tf.Tensor:
+        support, labels, query, _ = task
+
+        def query_logits(weights: State) -> tf.Tensor:
+            return self.classify(self.read_support(state | weights, support)[0], query)
+
+        loss = functools.partial(self._support_loss, state, support, labels)
+        weights = self._first_weights(state, support, labels)
+        return watch_descent(loss, weights, state["rates"], self.settings.inner_steps, query_logits)
+
+    def _layout(self) -> State:
+        """The structure of the weights that the inner loop changes."""
+        return {"head": Head(0, 0)} | ({"body": self.backbone.draw()} if self.adapts_body else {})
+
+    def _first_weights(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> State:
+        state = state | {"head": self.first_head(state, support, labels)}
+        return {part: state[part] for part in state["rates"]}
+
+    def _support_loss(self, state: State, support: tf.Tensor, labels: tf.Tensor, weights: State) -> tf.Tensor:
+        _, features = self.read_support(state | weights, support)
+        return cross_entropy(labels, weights["head"].logits(features))

@@ -1,0 +1,39 @@
+"""Batch normalization with the moments as explicit values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+EPSILON = 1e-5
+
+
+class Moments(NamedTuple):
+    mean: tf.Tensor
+    variance: tf.Tensor
+
+
+def moments_of(x: tf.Tensor) -> Moments:
+    """Per-channel moments. `tf.nn.moments` stops a gradient, which makes its second derivative wrong."""
+    x = tf.reshape(x, [-1, x.shape[-1]])
+    mean = tf.reduce_mean(x, 0)
+    return Moments(mean, tf.reduce_mean(tf.square(x - mean), 0))
+
+
+def merge(parts: Sequence[Moments]) -> Moments:
+    """The moments of equally large batches taken together."""
+    between = moments_of(tf.stack([part.mean for part in parts]))
+    return Moments(between.mean, between.variance + tf.reduce_mean([part.variance for part in parts], 0))
+
+
+def scale_and_shift(moments: Moments, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Batch norm with known moments is `x * scale + shift`."""
+    scale = gamma * tf.math.rsqrt(moments.variance + EPSILON)
+    return scale, beta - moments.mean * scale
+
+
+def fused_batch_norm(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Moments]:
+    """Normalizes by the batch's own moments in one kernel. No gradient flows through the returned moments."""
+    y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
+    count = tf.cast(tf.size(x) // x.shape[-1], x.dtype)
+    return y, Moments(mean, unbiased * (count - 1) / count)

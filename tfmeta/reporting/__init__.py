@@ -1,0 +1,1 @@
+"""Tables and plots, as pure functions of stored records. Nothing here loads TensorFlow."""

@@ -1,0 +1,94 @@
+"""Everything that decides the outcome of a run. Each field is also a flag of `tfmeta.run`."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfmeta.errors import InputError, unknown_name
+
+Names = tuple[str, ...]
+
+
+def _field(default: Any, text: str, **limits: Any) -> Any:
+    """A setting with its help text and either `choices` or an inclusive range `within`."""
+    return dataclasses.field(default=default, metadata={"help": text, **limits})
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The defaults here are ProtoNet's. `tfmeta.methods.settings_for` applies each method's own."""
+
+    model: str = _field("protonet", "The method.")
+    train: Names = _field(("glyphs",), "Training sets, mixed in equal shares: names, folder:PATH or tfds:NAME.")
+    test: Names = _field((), "Test sets. Default: those of --train.")
+    split: str = _field("test", "The classes to report on. Tune with val.", choices=("test", "val"))
+    shift: Names = _field((), "Also test at every level of these shifts.", choices=("shear", "scale"))
+    image_size: int = _field(28, "Images are resized to this many pixels a side.", within=(16, 512))
+    color: bool = _field(False, "Keep colour; otherwise images are grey.")
+
+    way: int = _field(40, "Classes in a training episode. The default shrinks to fit the data.", within=(2, 10_000))
+    shot: int = _field(1, "Support images per class.", within=(1, 1_000))
+    query: int = _field(3, "Query images per class. The default shrinks to fit the data.", within=(1, 1_000))
+    test_way: int = _field(5, "Classes in a test episode. Follows --way if that is given.", within=(2, 10_000))
+    test_shot: int = _field(1, "Support images per class in testing. Follows --shot.", within=(1, 1_000))
+    test_query: int = _field(5, "Query images per class in testing. Follows --query.", within=(1, 1_000))
+    tasks: int = _field(1, "Episodes in a step. The default is at least one per training set.", within=(1, 10_000))
+    batch_size: int = _field(50, "Images in one group's batch. Few-shot methods ignore it.", within=(1, 100_000))
+
+    steps: int = _field(2000, "Training steps.", within=(0, 10_000_000))
+    seed: int = _field(0, "The one seed, for weights, tasks and noise.", within=(0, 2**31 - 1))
+    learning_rate: float = _field(0.01, "Adam's peak rate, on a cosine schedule.", within=(1e-12, 1e3))
+    eval_every: int = _field(250, "Steps between validations; 0 for none.", within=(0, 10_000_000))
+    val_episodes: int = _field(300, "Episodes per data set in a validation.", within=(1, 1_000_000))
+    episodes: int = _field(2000, "Test episodes per data set.", within=(2, 1_000_000))
+
+    backbone: str = _field("conv4", "The network.", choices=("conv4", "conv4_strided"))
+    filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
+    norm: str = _field(
+        "running", "Whose batch-norm moments a task uses.", choices=("running", "support", "transductive")
+    )
+    dropout: float = _field(0.0, "Dropout rate after each block.", within=(0, 0.99))
+    l1: float = _field(0.0, "Weight of the kernels' summed absolute values.", within=(0, 1e3))
+    beta: float = _field(0.0, "Meta-regularization: weight of the KL term against the mean loss.", within=(0, 1e3))
+    rho: float = _field(-5.0, "With --beta, each weight's sigma starts at softplus(rho).", within=(-100, 5))
+
+    inner_steps: int = _field(2, "Gradient steps on the support set.", within=(0, 1_000))
+    inner_rate: float = _field(0.4, "Starting value of the learned inner rates.", within=(1e-12, 1e3))
+    first_order: bool = _field(False, "Leave out the inner loop's second derivatives.")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type == Names:
+                value = tuple(dict.fromkeys(value))
+                object.__setattr__(self, field.name, value)
+            _check(field.name, value, field.metadata)
+        if not self.train:
+            raise InputError("--train names no data set.")
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.color else 1
+
+    def as_flags(self) -> list[str]:
+        """The command-line arguments that give exactly these settings."""
+        return [f"--{name}={as_text(value)}" for name, value in dataclasses.asdict(self).items()]
+
+
+def as_text(value: object) -> str:
+    """A value as a flag spells it. Lists are read as CSV, so a name with a comma is quoted."""
+    if isinstance(value, tuple):
+        return ",".join(f'"{name}"' if "," in name else name for name in value)
+    return str(value)
+
+
+def _check(name: str, value: Any, limits: Mapping[str, Any]) -> None:
+    if choices := limits.get("choices"):
+        for item in value if isinstance(value, tuple) else [value]:
+            if item not in choices:
+                raise unknown_name(f"--{name}", item, choices)
+    if "within" in limits:
+        low, high = limits["within"]
+        if math.isnan(value) or not low <= value <= high:
+            raise InputError(f"--{name}={value} is out of range: it must be between {low:,} and {high:,}.")
