@@ -33,6 +33,7 @@ setup(
         "pandas>=3,<4",
         "pillow>=11.3",
         "platformdirs>=4",
+        "requests>=2.31",
         "scipy>=1.14",
         "tabulate>=0.9",
         "tqdm>=4.66",

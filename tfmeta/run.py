@@ -12,7 +12,7 @@ from pathlib import Path
 from absl import flags
 
 from tfmeta import cli
-from tfmeta.engine import process
+from tfmeta import process
 
 cli.define_settings()
 cli.define_data_dir()

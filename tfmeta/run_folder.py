@@ -73,18 +73,21 @@ class RunFolder:
             if taken := [file.name for file in self.files if file.exists()]:
                 raise InputError(f"{self.path} already has {taken[0]} but is not a run. Choose another --run_dir.")
             return
+        if changes := self.changes(settings, data):
+            raise InputError(f"{self.path} holds a different run ({'; '.join(changes)}). Choose another --run_dir.")
+
+    def changes(self, settings: Settings, data: Mapping[str, Any]) -> list[str]:
+        """How these settings and this data differ from the folder's."""
         config = self.read_config()
         old, new = dataclasses.asdict(config["settings"]), dataclasses.asdict(settings)
         changes = [f"--{key} was {as_text(old[key])}, is {as_text(new[key])}" for key in new if old[key] != new[key]]
-        changes = changes or [f"the images of {name} changed" for name in data if config["data"][name] != data[name]]
-        if changes:
-            raise InputError(f"{self.path} holds a different run ({'; '.join(changes)}). Choose another --run_dir.")
+        return changes or [f"the images of {name} changed" for name in data if config["data"][name] != data[name]]
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=wait)
         except filelock.Timeout:
             raise InputError(f"Another process is training in {self.path}.") from None
         with lock:

@@ -34,6 +34,12 @@ class Settings:
     test_shot: int = _field(1, "Support images per class in testing. Follows --shot.", within=(1, 1_000))
     test_query: int = _field(5, "Query images per class in testing. Follows --query.", within=(1, 1_000))
     tasks: int = _field(1, "Episodes in a step. The default is at least one per training set.", within=(1, 10_000))
+    pool: int = _field(
+        0,
+        "A step's tasks share the images of this many classes (at least --way, at most all). With 0, "
+        "the default if --tasks is given, each task has its own.",
+        within=(0, 10_000),
+    )
     batch_size: int = _field(50, "Images in one group's batch. Few-shot methods ignore it.", within=(1, 100_000))
 
     steps: int = _field(2000, "Training steps.", within=(0, 10_000_000))
@@ -43,8 +49,10 @@ class Settings:
     val_episodes: int = _field(300, "Episodes per data set in a validation.", within=(1, 1_000_000))
     episodes: int = _field(2000, "Test episodes per data set.", within=(2, 1_000_000))
 
-    backbone: str = _field("conv4", "The network.", choices=("conv4", "conv4_strided"))
+    backbone: str = _field("conv4", "The network.", choices=("conv4",))
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
+    standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
+    unit_features: bool = _field(False, "Scale each feature vector to a fixed length.")
     norm: str = _field(
         "running", "Whose batch-norm moments a task uses.", choices=("running", "support", "transductive")
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfmeta.data.image_set import ImageSet
-from tfmeta.data.task import Task
+from tfmeta.data.task import Batch, Task
 from tfmeta.errors import InputError
 
 _BLOCK = 256  # episodes drawn at once from one generator
@@ -60,34 +60,51 @@ class EpisodeSampler:
         way, shot, query = self.episode
         classes = _distinct(random, np.full(_BLOCK, len(self._class_sources) - 1), way).ravel()
         first, end = self._class_sources[classes], self._class_sources[classes + 1]
-        sources = np.sort(first[:, None] + _distinct(random, end - first, shot))
+        sources = first[:, None] + _distinct(random, end - first, shot)
         starts = self._source_starts[sources]
         sizes = self._source_starts[sources + 1] - starts
         support = starts + random.integers(sizes)
         free = self._source_starts[end] - self._source_starts[first] - sizes.sum(1)
         queries = self._source_starts[first, None] + _distinct(random, free, query)
-        for start, size in zip(starts.T[..., None], sizes.T[..., None], strict=True):
-            queries += size * (queries >= start)  # step over the support's sources
+        for source in np.sort(sources).T[..., None]:  # step over the support's sources
+            start, stop = self._source_starts[source], self._source_starts[source + 1]
+            queries += (stop - start) * (queries >= start)
         return np.hstack([support.reshape(_BLOCK, -1), queries.reshape(_BLOCK, -1)])
 
 
 class Mixture:
-    """Training tasks from several data sets, which take turns so that each has the same share."""
+    """The training steps' tasks. Several data sets take turns, so that each has the same share.
 
-    def __init__(self, sets: Sequence[ImageSet], episode: Episode, seed: int) -> None:
-        self.episode = episode
-        self._samplers = [EpisodeSampler(data, episode, seed, "train") for data in sets]
+    With a `pool`, a step draws one episode of that many classes from each set, and each task is a random
+    choice of those classes. A shared backbone then meets many more pairs of classes for the same images.
+    """
 
-    def tasks(self, start: int, count: int) -> Task:
-        """The stack of tasks numbered from `start`."""
-        indices = np.arange(start, start + count)
+    def __init__(self, sets: Sequence[ImageSet], episode: Episode, tasks: int, pool: int, seed: int) -> None:
+        self.episode, self._tasks, self._pool, self._seed = episode, tasks, pool, seed
+        self._samplers = [EpisodeSampler(data, episode._replace(way=pool or episode.way), seed, "train") for data in sets]
+
+    def batch(self, step: int) -> Batch:
+        count = len(self._samplers) if self._pool else self._tasks
+        indices = np.arange(step * count, (step + 1) * count)
         turns = indices % len(self._samplers)
         parts = [s.data.images(s.positions(indices[turns == turn])) for turn, s in enumerate(self._samplers)]
-        return self.episode.task(np.concatenate(parts)[np.argsort(np.argsort(turns, kind="stable"))])
+        images = np.concatenate(parts)
+        positions = np.arange(images.shape[0] * images.shape[1]).reshape(images.shape[:2])
+        if self._pool:
+            positions = self._choose_classes(positions, step)
+        return Batch(images.reshape(-1, *images.shape[2:]), self.episode.task(positions))
 
-    def sample(self, count: int, seed: int) -> np.ndarray:
+    def _choose_classes(self, pools: np.ndarray, step: int) -> np.ndarray:
+        random = np.random.default_rng([self._seed, step])
+        classes = _distinct(random, np.full(self._tasks, self._pool), self.episode.way)
+        turns = (step * self._tasks + np.arange(self._tasks)[:, None]) % len(pools)
+        sides = np.split(pools, [self._pool * self.episode.shot], 1)
+        chosen = [side.reshape(len(pools), self._pool, -1)[turns, classes] for side in sides]
+        return np.hstack([side.reshape(self._tasks, -1) for side in chosen])
+
+    def sample(self, count: int) -> np.ndarray:
         """Random images [count, H, W, C], from the sets in turn."""
-        random = np.random.default_rng(seed)
+        random = np.random.default_rng(self._seed)
         each = count // len(self._samplers) + 1
         parts = np.stack([s.data.images(random.integers(len(s.data.index), size=each)) for s in self._samplers], 1)
         return parts.reshape(-1, *parts.shape[2:])[:count]
@@ -112,9 +129,8 @@ def _check(data: ImageSet, episode: Episode, stream: str) -> None:
         advice = f"Use {flag}way={len(room)} or less." if len(room) > 1 else "It needs more classes."
         raise InputError(f"{data.name} has {len(room)} classes for {purpose}, too few for {way} ways. {advice}")
     if small := list(room[room < query].sort_values(kind="stable").index):
-        sources = data.index.groupby("label")["source"]
-        sizes, distinct = sources.size(), sources.nunique()
-        listed = [f"{c} ({sizes[c]}{f' of {distinct[c]} objects' * (distinct[c] < sizes[c])})" for c in small[:5]]
+        counts = data.index.groupby("label")["source"].agg(["size", "nunique"]).loc[small[:5]].itertuples()
+        listed = [f"{c} ({n})" if n == objects else f"{c} ({n} of {objects} objects)" for c, n, objects in counts]
         raise InputError(
             f"{data.name} has {len(small)} classes for {purpose} with too few distinct images for {flag}shot={shot} "
             f"and {flag}query={query}: {', '.join(listed)}{', ...' * (len(small) > 5)}."

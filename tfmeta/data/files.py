@@ -57,6 +57,9 @@ def _read_archive(file: Path, pattern: str) -> Iterator[tuple[str, bytes]]:
                     if not member.isdir() and _wanted(member.name, pattern) and (stream := tape.extractfile(member)):
                         _check_size(f"{member.name} in {file}", member.size)
                         yield _printable(member.name), stream.read()
+                # tarfile takes a cut or damaged header for the end. A whole archive ends in zeros.
+                if set(tape.fileobj.read(2**20)) != {0}:  # type: ignore[call-arg]
+                    raise tarfile.ReadError("it has no end marker")
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         raise InputError(f"The archive {file} is damaged or incomplete ({str(error).splitlines()[0]}).") from None
     except (RuntimeError, KeyError) as error:  # a password, an unknown compression, a link that leads outside

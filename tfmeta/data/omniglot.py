@@ -12,7 +12,7 @@ from tfmeta.data.release import Download, Release
 _SITE = "https://github.com/brendenlake/omniglot/raw/master/python"
 RELEASE = Release(
     "omniglot",
-    r"(?P<alphabet>[^/]+)/character(?P<number>\d+)/[^/]+\.png$",
+    r"(?P<alphabet>[^/]+)/character(?P<number>\d+)/(?P<drawing>[^/]+)\.png$",
     "images_background.zip and images_evaluation.zip",
     (
         Download(
@@ -39,6 +39,8 @@ def load(data_dir: Path, shape: Shape) -> ImageSet:
     alphabet, number = index["alphabet"], index["number"]
     is_test = alphabet.isin(_TEST) | ((alphabet == "Gurmukhi") & (number.astype(int) >= 42))
     split = np.select([is_test, alphabet.isin(_VAL)], ["test", "val"], "train")
+    # Two people drew Braille's single dot on the same pixels. Both drawings stay, so that every class has 20.
+    index["digest"] += index["drawing"]
     upright = ImageSet.of("omniglot", 255 - pixels, index.assign(label=alphabet + "/" + number, split=split))
     turned = [upright.index.assign(turns=n, label=upright.index["label"] + f"@{90 * n}") for n in range(4)]
     return upright.with_index(pd.concat(turned))

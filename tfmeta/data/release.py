@@ -4,17 +4,17 @@ import logging
 import os
 import re
 import tempfile
-import urllib.error
-import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
+import requests
 
 from tfmeta.data import files
 from tfmeta.data.cache import Pictures, cache_dir, read_pictures
 from tfmeta.data.images import Shape
 from tfmeta.errors import InputError
+from tfmeta.process import load_tensorflow
 
 _PATIENCE_SECONDS = 5
 _log = logging.getLogger(__name__)
@@ -67,9 +67,8 @@ class Release(NamedTuple):
         try:
             _fetch(self.downloads, folder)
         except Exception as error:  # TFDS passes on the errors of requests, urllib3 and the file system
-            reason = "wrong checksum" if "checksum" in str(error) else str(error).partition("\n")[0]
-            message = f"{self.folder} was not found, and its download failed ({reason}). {self.advice(data_dir)}"
-            raise MissingDataError(message) from error
+            message = f"{self.folder} was not found, and its download failed ({failure(error)})."
+            raise MissingDataError(f"{message} {self.advice(data_dir)}") from error
         return folder
 
 
@@ -77,12 +76,25 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("TFMETA_DATA_DIR") or platformdirs.user_data_path("tfmeta")).expanduser()
 
 
+def check_reachable(url: str) -> None:
+    """Fails within seconds. TFDS itself has no time-out, and retries for minutes."""
+    with requests.get(url, stream=True, timeout=_PATIENCE_SECONDS) as response:
+        response.raise_for_status()
+
+
+def failure(error: Exception) -> str:
+    """The cause of a failed download, in a few words."""
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return "the server cannot be reached"
+    return "wrong checksum" if "wrong checksum" in str(error) else str(error).strip().partition("\n")[0]
+
+
 def _fetch(downloads: tuple[Download, ...], folder: Path) -> None:
     """Files reach `folder` only once all of them have their checksums."""
-    for download in downloads:  # TFDS has no time-out and retries for minutes, so ask first
-        urllib.request.urlopen(download.url, timeout=_PATIENCE_SECONDS).close()
+    for download in downloads:
+        check_reachable(download.url)
     _log.info("Downloading %s to %s", ", ".join(download.filename for download in downloads), folder)
-
+    load_tensorflow()
     from tensorflow_datasets.core.download import DownloadManager, checksums
 
     infos = {d.url: checksums.UrlInfo(size=d.size, checksum=d.sha256, filename=d.filename) for d in downloads}

@@ -1,5 +1,6 @@
 """What a learner is asked to solve."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -10,3 +11,14 @@ class Task(NamedTuple):
     support_labels: Any  # one-hot [N, way]
     query: Any
     query_labels: Any
+
+    def taken_from(self, take: Callable[[Any], Any]) -> "Task":
+        """For a task that holds positions: the same with the examples that `take` finds there."""
+        return self._replace(support=take(self.support), query=take(self.query))
+
+
+class Batch(NamedTuple):
+    """The input of one training step. Tasks may share images, which are then embedded once."""
+
+    images: Any  # uint8 [N, H, W, C]
+    tasks: Task  # a stack, with positions in `images` as its support and query

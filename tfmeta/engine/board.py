@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from tfmeta.data.task import Task
+from tfmeta.data.task import Batch
 from tfmeta.settings import Settings, as_text
 
 _MOST_SHOWN = 20  # classes of the sample episode, and images of each
@@ -23,11 +23,12 @@ class Board:
         with self._writer.as_default():
             hparams.hparams({name: as_text(value) if isinstance(value, tuple) else value for name, value in values})
 
-    def episode(self, tasks: Task) -> None:
+    def episode(self, batch: Batch) -> None:
         """The first task, a class to a column: its support images on top, then its queries."""
-        way, (height, width, channels) = tasks.support_labels.shape[-1], tasks.support.shape[2:]
-        grid = np.hstack([images[0].reshape(way, -1, height, width, channels) for images in (tasks.support, tasks.query)])
-        grid = grid[:_MOST_SHOWN, :_MOST_SHOWN]
+        images, tasks = batch
+        way, (_, _, width, channels) = tasks.support_labels.shape[-1], images.shape
+        positions = np.hstack([side[0].reshape(way, -1) for side in (tasks.support, tasks.query)])
+        grid = images[positions[:_MOST_SHOWN, :_MOST_SHOWN]]
         sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, -1, len(grid) * width, channels)
         with self._writer.as_default():
             tf.summary.image("sample_episode", sheet, step=0)

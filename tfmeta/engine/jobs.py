@@ -12,7 +12,7 @@ import pandas as pd
 
 from tfmeta.atomic import replacing
 from tfmeta.engine.plan import Plan, plan_tests
-from tfmeta.engine.process import load_tensorflow
+from tfmeta.process import load_tensorflow
 from tfmeta.errors import InputError
 from tfmeta.methods import build_learner
 from tfmeta.run_folder import RunFolder, write_csv, write_json
@@ -21,16 +21,17 @@ if TYPE_CHECKING:
     from tfmeta.engine.evaluator import Report
 
 
-def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True) -> None:
-    """Starts the planned run, resumes it, or finds it finished."""
+def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False) -> None:
+    """Starts the planned run, resumes it, or finds it finished. `wait` waits for another process that is at it."""
     folder.check_holds(plan.settings, plan.data)
     if folder.finished:
         return
-    with folder.locked():
+    with folder.locked(wait):
         folder.check_holds(plan.settings, plan.data)  # another process may have started it meanwhile
         if not folder.config.exists():
             folder.write_config(plan.settings, plan.data, plan.seen)
-        _train_and_test(plan, folder, show_progress)
+        if not folder.finished:
+            _train_and_test(plan, folder, show_progress)
 
 
 def evaluate_run(folder: RunFolder, given: Mapping[str, Any], data_dir: Path) -> "Report":
@@ -60,7 +61,7 @@ def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool) -> None:
     with contextlib.closing(Board(folder.tensorboard)) as board:
         board.settings(plan.settings)
         if plan.training:
-            board.episode(plan.training.tasks(0, 1))
+            board.episode(plan.training.batch(0))
             progress = Trainer(evaluator, plan.training, plan.validation).fit(folder.checkpoint, board, show_progress)
             write_csv(folder.history, pd.DataFrame(progress.history or {"step": []}))
             machine = {"threads": int(os.environ.get("TF_NUM_INTRAOP_THREADS", os.cpu_count() or 1))}

@@ -40,7 +40,7 @@ def plan_run(given: Mapping[str, Any], data_dir: Path) -> Plan:
     episode = Episode(settings.way, settings.shot, settings.query)
     return Plan(
         settings,
-        Mixture(training, episode, settings.seed) if training else None,
+        Mixture(training, episode, settings.tasks, settings.pool, settings.seed) if training else None,
         _test_samplers(settings, validation, "val"),
         _test_samplers(settings, tests, settings.split),
         {data.name: _describe(data) for data in loaded.values()},
@@ -77,9 +77,11 @@ def _seen_classes(sets: Sequence[ImageSet]) -> dict[str, str]:
 
 
 def _fit_training(settings: Settings, sets: Sequence[ImageSet], given: Collection[str]) -> Settings:
+    classes = min(data.counts()["classes"] for data in sets)
     if "way" not in given and METHODS[settings.model].any_way:
-        classes = min(data.counts()["classes"] for data in sets)
         settings = dataclasses.replace(settings, way=max(2, min(settings.way, classes)))
+    if settings.pool:
+        settings = dataclasses.replace(settings, pool=max(settings.way, min(settings.pool, classes)))
     if "query" not in given:
         settings = dataclasses.replace(settings, query=_queries_that_fit(sets, settings.shot, settings.query))
     return settings

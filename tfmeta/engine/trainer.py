@@ -11,7 +11,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfmeta.data.episodes import EpisodeSampler, Mixture
-from tfmeta.data.task import Task
+from tfmeta.data.task import Batch
 from tfmeta.engine import checkpoint
 from tfmeta.engine.board import Board
 from tfmeta.engine.checkpoint import Progress
@@ -82,9 +82,8 @@ class Trainer:
         return progress
 
     def _advance(self, progress: Progress) -> dict[str, float]:
-        tasks = self.training.tasks(progress.step * self.settings.tasks, self.settings.tasks)
         seed = np.array([self.settings.seed, progress.step], np.int32)
-        figures = {name: float(value) for name, value in self.step(tasks, seed).items()}
+        figures = {name: float(value) for name, value in self.step(self.training.batch(progress.step), seed).items()}
         progress.step += 1
         if broken := [name for name, value in figures.items() if not np.isfinite(value)]:
             raise DivergedError(
@@ -93,8 +92,8 @@ class Trainer:
             )
         return figures
 
-    def _step(self, tasks: Task, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        gradients, figures = self._gradient(tasks, seed)
+    def _step(self, batch: Batch, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        gradients, figures = self._gradient(batch, seed)
         self._update(gradients)
         return figures | {"gradient_norm": tf.linalg.global_norm(gradients)}
 
@@ -119,5 +118,5 @@ class Trainer:
         Moments are measured afresh on it before a test. A moving average would lag behind the weights, and
         would include the dropout and weight noise that testing leaves out.
         """
-        images = self.training.sample(_CALIBRATION_BATCHES * _CALIBRATION_BATCH, self.settings.seed)
+        images = self.training.sample(_CALIBRATION_BATCHES * _CALIBRATION_BATCH)
         return np.split(images, _CALIBRATION_BATCHES)

@@ -15,16 +15,21 @@ class Method(NamedTuple):
     defaults: dict[str, Any]  # where they differ from those of `Settings`
     any_way: bool = True  # False if the head has one output for each training way
     trains: bool = True
+    milliseconds: float = 0.2  # to train on one image, roughly, on 2 cores
 
 
-_INNER_LOOP = {"way": 5, "query": 1, "steps": 6000, "eval_every": 500}
+_INNER_LOOP = {"way": 5, "steps": 6000, "eval_every": 500}
+_LEARNED_HEAD = _INNER_LOOP | {"unit_features": True}
+_MAML = _LEARNED_HEAD | {"tasks": 8, "norm": "support", "learning_rate": 0.003}
+_ANIL = _LEARNED_HEAD | {"tasks": 128, "pool": 40, "query": 1, "learning_rate": 0.005}
+_PROTOMAML = _INNER_LOOP | {"tasks": 2, "norm": "support", "learning_rate": 0.003, "inner_rate": 0.01}
 
 METHODS = {
     "knn": Method("knn:KNN", {}, trains=False),
     "protonet": Method("protonet:ProtoNet", {}),
-    "maml": Method("maml:MAML", _INNER_LOOP | {"tasks": 8, "norm": "support"}, any_way=False),
-    "anil": Method("anil:ANIL", _INNER_LOOP | {"tasks": 16}, any_way=False),
-    "protomaml": Method("protomaml:ProtoMAML", _INNER_LOOP | {"tasks": 4, "norm": "support", "inner_rate": 0.01}),
+    "maml": Method("maml:MAML", _MAML, any_way=False, milliseconds=0.8),
+    "anil": Method("anil:ANIL", _ANIL, any_way=False),
+    "protomaml": Method("protomaml:ProtoMAML", _PROTOMAML, milliseconds=0.9),
 }
 
 
@@ -38,6 +43,8 @@ def settings_for(**given: Any) -> Settings:
     values["tasks"] = max(values.get("tasks", Settings.tasks), len(given.get("train", ())))
     if not method.any_way and "test_way" in given:
         values["way"] = given["test_way"]
+    if "tasks" in given:
+        values["pool"] = 0
     values |= given
     if not method.trains:
         values |= {"steps": 0, "eval_every": 0}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfmeta.data.task import Task
 from tfmeta.methods.learner import Learner, State
 from tfmeta.nets.conv4 import Conv4, subseed
 from tfmeta.settings import Settings
@@ -29,13 +28,12 @@ class FewShotLearner(Learner):
     def start(self) -> State:
         return {"body": self.backbone.draw(), "moments": self.backbone.running_moments()}
 
-    def start_step(self, tasks: Task, seed: tf.Tensor) -> State:
-        state = super().start_step(tasks, seed) | {"body": self.backbone.draw(subseed(seed, _WEIGHTS))}
+    def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
+        state = super().start_step(images, seed) | {"body": self.backbone.draw(subseed(seed, _WEIGHTS))}
         del state["moments"]
         if self.per_task and self.settings.norm == "running":
             # Tasks run apart, so the step's pooled moments are measured first and held through the inner loop.
-            images = tf.concat([tasks.support, tasks.query], 1)
-            _, state["moments"] = self._run_backbone(state, tf.reshape(images, [-1, *images.shape[2:]]), _STEP, True)
+            _, state["moments"] = self._run_backbone(state, images, _STEP, own_moments=True)
         return state
 
     def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tfmeta.data.task import Task
+from tfmeta.data.task import Batch, Task
 from tfmeta.settings import Settings
 
 State = dict[str, Any]  # a nest of tensors; in training, state["seed"] seeds the noise
@@ -41,8 +41,8 @@ class Learner(keras.Model):
         """The state before any adaptation, for testing."""
         return {}
 
-    def start_step(self, tasks: Task, seed: tf.Tensor) -> State:
-        """The state that all the tasks of one training step start from."""
+    def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
+        """The state that all the tasks of one training step, with these images, start from."""
         return self.start() | {"seed": seed}
 
     def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:
@@ -72,13 +72,11 @@ class Learner(keras.Model):
         """Logits [stages, N, way] as adaptation goes on. The last stage is `solve`."""
         return self.solve(state, task)[None]
 
-    def solve_together(self, state: State, tasks: Task) -> tf.Tensor:
-        """Logits [tasks, N, way] for a stack of tasks, whose images are embedded as one batch."""
-        images = tf.concat([tasks.support, tasks.query], 1)
-        embedded = self.embed(state, tf.reshape(images, [-1, *images.shape[2:]]))
-        embedded = tf.reshape(embedded, [*images.shape[:2], *embedded.shape[1:]])
-        support, query = tf.split(embedded, [tasks.support.shape[1], -1], 1)
-        return tf.vectorized_map(lambda task: self.solve(state, task), tasks._replace(support=support, query=query))
+    def solve_together(self, state: State, batch: Batch) -> tf.Tensor:
+        """Logits [tasks, N, way] for a step's tasks, whose images are embedded as one batch."""
+        embedded = self.embed(state, batch.images)
+        tasks = batch.tasks.taken_from(lambda positions: tf.gather(embedded, positions))
+        return tf.vectorized_map(lambda task: self.solve(state, task), tasks)
 
     def call(self, inputs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tf.Tensor:
         """(support images, their one-hot labels, query images) -> query logits."""

@@ -20,17 +20,22 @@ def subseed(seed: tf.Tensor | None, index: int | tf.Tensor) -> tf.Tensor | None:
     return None if seed is None else tf.random.fold_in(seed, index)
 
 
+def _unit_scale(x: tf.Tensor) -> tf.Tensor:
+    """Scales each example to a mean square of 1."""
+    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), [1, 2, 3], keepdims=True) + norm.EPSILON)
+
+
 class Conv4(keras.layers.Layer):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.dropout, self.l1, self.beta = settings.dropout, settings.l1, settings.beta
-        strided = settings.backbone == "conv4_strided"
+        self.standardize, self.unit_features = settings.standardize, settings.unit_features
         channels, size, blocks = settings.channels, settings.image_size, []
         for seed in np.random.default_rng(settings.seed).integers(2**31, size=BLOCKS):
             initial = keras.initializers.GlorotUniform(int(seed))((3, 3, channels, settings.filters))
             kernel = VariationalKernel(initial, settings.rho) if self.beta else PointKernel(initial)
-            blocks.append(ConvBlock(kernel, strided))
-            channels, size = settings.filters, (size + strided) // 2
+            blocks.append(ConvBlock(kernel))
+            channels, size = settings.filters, size // 2
         self.blocks = blocks
         self.width = size * size * channels
         self.built = True
@@ -55,12 +60,14 @@ class Conv4(keras.layers.Layer):
         Without `moments` the batch's own are used. Without a `seed` there is no dropout.
         """
         x, used = tf.cast(images, weights[0].kernel.dtype) / 255, []
+        if self.standardize:
+            x = _unit_scale(x - tf.reduce_mean(x, [1, 2, 3], keepdims=True))
         for index, block in enumerate(self.blocks):
             x, block_moments = block.apply(weights[index], x, moments[index] if moments else None, fused)
             used.append(block_moments)
             if self.dropout and seed is not None:
                 x = tf.nn.experimental.stateless_dropout(x, self.dropout, subseed(seed, index))
-        return tf.reshape(x, [-1, self.width]), used
+        return tf.reshape(_unit_scale(x) if self.unit_features else x, [-1, self.width]), used
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
         """Sets the running moments to those of these equally large batches, under the present weights."""

@@ -1,4 +1,4 @@
-"""Conv4's block: a 3x3 convolution, batch norm, ReLU and halving."""
+"""Conv4's block: a 3x3 convolution, batch norm, ReLU and 2x2 max pooling."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ class BlockWeights(NamedTuple):
 
 
 class ConvBlock(keras.layers.Layer):
-    """Halves the image by 2x2 max pooling or, if `strided`, by a stride of 2."""
+    """Pools before the shift and the ReLU, with which pooling commutes, so that they touch a quarter of the values."""
 
-    def __init__(self, kernel: PointKernel | VariationalKernel, strided: bool) -> None:
+    def __init__(self, kernel: PointKernel | VariationalKernel) -> None:
         super().__init__()
-        self.kernel, self.strided = kernel, strided
+        self.kernel = kernel
         shape = kernel.mean.shape[-1:]
         self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
         self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta")
@@ -46,44 +46,39 @@ class ConvBlock(keras.layers.Layer):
         kernel, gamma, beta = weights
         _, height, width, channels = x.shape
         if channels <= 3 and height % 2 == width % 2 == 0 and not tf.config.list_logical_devices("GPU"):
-            return self._apply_folded(weights, x, moments, fused)
+            return _apply_folded(weights, x, moments, fused)
         if moments is None and fused:
-            y, moments = norm.fused_batch_norm(self._convolve(x, kernel), gamma, beta)
-            return tf.nn.relu(self._pool(y, fused)), moments
+            y, moments = norm.fused_batch_norm(_convolve(x, kernel), gamma, beta)
+            return tf.nn.relu(_pool(y, fused)), moments
         if moments is None:
-            y = self._convolve(x, kernel)
+            y = _convolve(x, kernel)
             moments = norm.moments_of(y)
             scale, shift = norm.scale_and_shift(moments, gamma, beta)
             y *= scale
         else:
             scale, shift = norm.scale_and_shift(moments, gamma, beta)
-            y = self._convolve(x, kernel * scale)
-        return tf.nn.relu(tf.nn.bias_add(self._pool(y, fused), shift)), moments
+            y = _convolve(x, kernel * scale)
+        return tf.nn.relu(tf.nn.bias_add(_pool(y, fused), shift)), moments
 
-    def _apply_folded(
-        self, weights: BlockWeights, images: tf.Tensor, moments: Moments | None, fused: bool
-    ) -> tuple[tf.Tensor, Moments]:
-        """Folds the normalization into the kernel, so the network's largest activation is only pooled."""
-        _, height, width, _ = images.shape
-        side, filters = 1 if self.strided else 2, weights.kernel.shape[-1]
-        windows = kernels.windows_of(images)
-        placed = kernels.place_in_window(weights.kernel, [(i, j) for i in range(side) for j in range(side)])
-        moments = moments or kernels.window_moments(windows, placed)
-        scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
-        if fused:
-            y = windows @ tf.reshape(placed * scale, [windows.shape[1], -1])
-            y = self._pool(tf.reshape(y, [-1, side, side, filters]), fused)
-        else:
-            y = kernels.largest([windows @ kernel for kernel in tf.unstack(placed * scale, axis=1)])
-        return tf.nn.relu(tf.nn.bias_add(tf.reshape(y, [-1, height // 2, width // 2, filters]), shift)), moments
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if self.strided:
-            return tf.nn.conv2d(x, kernel, 2, [[0, 0], [1, 1], [1, 1], [0, 0]])
-        return tf.nn.conv2d(x, kernel, 1, "SAME")
+def _apply_folded(
+    weights: BlockWeights, images: tf.Tensor, moments: Moments | None, fused: bool
+) -> tuple[tf.Tensor, Moments]:
+    """Folds the normalization into the kernel, so that the network's largest activation is only pooled."""
+    (_, height, width, _), filters = images.shape, weights.kernel.shape[-1]
+    windows, placed = kernels.windows_of(images), kernels.place_in_window(weights.kernel)
+    moments = moments or kernels.window_moments(windows, placed)
+    scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
+    if fused:
+        y = _pool(tf.reshape(windows @ tf.reshape(placed * scale, [-1, 4 * filters]), [-1, 2, 2, filters]), fused)
+    else:
+        y = kernels.largest([windows @ kernel for kernel in tf.unstack(placed * scale, axis=1)])
+    return tf.nn.relu(tf.nn.bias_add(tf.reshape(y, [-1, height // 2, width // 2, filters]), shift)), moments
 
-    def _pool(self, x: tf.Tensor, fused: bool) -> tf.Tensor:
-        # Pooling commutes with the shift and the ReLU, which then touch a quarter of the values.
-        if self.strided:
-            return x
-        return tf.nn.max_pool2d(x, 2, 2, "VALID") if fused else kernels.pool_by_selection(x)
+
+def _convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    return tf.nn.conv2d(x, kernel, 1, "SAME")
+
+
+def _pool(x: tf.Tensor, fused: bool) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 2, 2, "VALID") if fused else kernels.pool_by_selection(x)

@@ -29,12 +29,12 @@ def windows_of(images: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.concat(corners, -1), [-1, 16 * channels])
 
 
-def place_in_window(kernel: tf.Tensor, offsets: list[tuple[int, int]]) -> tf.Tensor:
-    """A 3x3 kernel at each offset of a window, in the pixel order of `windows_of`: [16 C, offsets, filters]."""
+def place_in_window(kernel: tf.Tensor) -> tf.Tensor:
+    """A 3x3 kernel at its four places in a window, in the pixel order of `windows_of`: [16 C, 4, filters]."""
     _, _, channels, filters = kernel.shape
-    placed = tf.stack([tf.pad(kernel, [[i, 1 - i], [j, 1 - j], [0, 0], [0, 0]]) for i, j in offsets], 3)
+    placed = tf.stack([tf.pad(kernel, [[i, 1 - i], [j, 1 - j], [0, 0], [0, 0]]) for i in (0, 1) for j in (0, 1)], 3)
     placed = tf.transpose(tf.reshape(placed, [2, 2, 2, 2, -1]), [0, 2, 1, 3, 4])
-    return tf.reshape(placed, [16 * channels, len(offsets), filters])
+    return tf.reshape(placed, [16 * channels, 4, filters])
 
 
 def window_moments(windows: tf.Tensor, placed: tf.Tensor) -> Moments:

@@ -1,0 +1,84 @@
+"""Times tfmeta's training steps beside PyTorch's, in one run, and writes benchmarks/steps.md.
+
+Usage: python benchmarks/steps.py [--torch_python PYTHON] [--rounds N] [WORKLOAD ...]
+
+Our side is `python -m tfmeta.run` on Omniglot, with sampling and logging. Its step time is read from the
+clock of its TensorBoard events, which are 50 steps apart; the first, which includes compiling, is left out.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+HERE = Path(__file__).parent
+INNER_LOOP = "--way=5 --shot=1 --query=1 --tasks=32 --inner_steps=2"
+WORKLOADS = {
+    "protonet": "--model=protonet --way=20 --shot=5 --query=15 --tasks=1 --steps=200",
+    "anil": f"--model=anil {INNER_LOOP} --steps=200",
+    "maml": f"--model=maml {INNER_LOOP} --norm=transductive --steps=100",
+}
+KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+
+
+def ours(flags: str) -> tuple[float, float]:
+    """Milliseconds a step, and the process's peak memory in GB."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "tfmeta.run", "--train=omniglot", "--eval_every=0", "--episodes=2"]
+        child = subprocess.Popen([*command, f"--run_dir={folder}", *flags.split()], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            sys.exit(f"tfmeta.run {flags} failed")
+        events = EventAccumulator(f"{folder}/tensorboard").Reload().Tensors("train/loss")
+    steps = np.diff([event.wall_time for event in events]) / np.diff([event.step for event in events])
+    return float(np.median(steps)) * 1e3, usage.ru_maxrss / 2**20
+
+
+def peer(python: str, workload: str, environment: dict[str, str]) -> float:
+    """Milliseconds a step of PyTorch's fastest form."""
+    output = subprocess.check_output([python, HERE / "torch_peer.py", workload], env=os.environ | environment)
+    return min(json.loads(output).values())
+
+
+def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
+    """The sides take turns, so that a drifting machine affects them alike."""
+    flags, times = WORKLOADS[workload], []
+    for _ in range(rounds):
+        sides = (peer(python, workload, {}), peer(python, workload, KEEP_HEAP))
+        times.append((*sides, *ours(flags), ours(f"{flags} --beta=5e-5")[0]))
+    torch, kept, step, memory, with_beta = map(statistics.median, zip(*times, strict=True))
+    return {
+        "step": workload,
+        "tfmeta, ms": f"{step:.0f}",
+        "PyTorch, ms": f"{torch:.0f} ({torch / step:.2f}x)",
+        "PyTorch with its heap kept, ms": f"{kept:.0f} ({kept / step:.2f}x)",
+        "tfmeta with `--beta`, ms": f"{with_beta:.0f} ({with_beta / step - 1:+.0%})",
+        "tfmeta's peak memory, GB": f"{memory:.2f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--torch_python", default=sys.executable, help="an interpreter that has PyTorch")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    rows = [measure(workload, arguments.torch_python, arguments.rounds) for workload in arguments.workloads]
+    version = subprocess.check_output([arguments.torch_python, "-c", "import torch; print(torch.__version__)"], text=True)
+    note = f"Medians of {arguments.rounds} rounds on {os.cpu_count()} cores, with PyTorch {version.strip()}."
+    report = f"{tabulate(rows, 'keys', 'github', disable_numparse=True)}\n\n{note}\n"
+    print(report)
+    if arguments.workloads == list(WORKLOADS):
+        (HERE / "steps.md").write_text(report)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from tfmeta import process
+
+process.tune()
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+REAL_DATA = os.environ.pop("TFMETA_DATA_DIR", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Tests neither read nor fill the user's own cache and data folders."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TFMETA_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA or not Path(REAL_DATA, "omniglot").is_dir():
+        pytest.skip("TFMETA_DATA_DIR does not hold the real data sets")
+    return Path(REAL_DATA)
+
+
+@pytest.fixture(scope="session")
+def glyphs(private_folders):
+    from tfmeta.data import glyphs
+    from tfmeta.data.images import Shape
+
+    return glyphs.load(Path(), Shape())
+
+
+def start(command, *arguments, cwd):
+    """Starts one of the package's commands as a user would."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KERAS_"))}
+    return subprocess.Popen(
+        [sys.executable, "-m", f"tfmeta.{command}", *map(str, arguments)],
+        cwd=cwd,
+        env=environment | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def call(command, *arguments, cwd, succeeds=True):
+    """Runs a command to its end, and returns its standard output and error."""
+    child = start(command, *arguments, cwd=cwd)
+    out, err = child.communicate()
+    assert (child.returncode == 0) == succeeds, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def write_classes(root, classes, images=4, seed=0):
+    """A folder for each class name, of noisy copies of one pattern."""
+    random = np.random.default_rng(seed)
+    for name in classes:
+        (root / name).mkdir(parents=True, exist_ok=True)
+        pattern = random.integers(0, 200, (4, 4)).repeat(5, 0).repeat(5, 1)
+        for number in range(images):
+            Image.fromarray(np.uint8(pattern + random.integers(0, 56, (20, 20)))).save(root / name / f"{number}.png")
+    return root
+
+
+def names(count, prefix="class"):
+    return [f"{prefix}{number:02}" for number in range(count)]

@@ -1,0 +1,1 @@
+"""The named experiments, and running what they still lack."""

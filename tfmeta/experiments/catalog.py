@@ -1,0 +1,74 @@
+"""Each experiment: the runs that it needs, and the table or plot that it makes of their records."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfmeta.errors import unknown_name
+from tfmeta.reporting import claims, study, study_plots, study_tables
+from tfmeta.reporting.plot import Plot
+from tfmeta.reporting.records import NoRecordsError, Records, Row
+from tfmeta.reporting.table import Table
+
+Retests = Mapping[str, Mapping[str, Any]]  # a record's file -> the settings of `evaluate` that make it
+_log = logging.getLogger(__name__)
+
+
+class Experiment(NamedTuple):
+    summary: str
+    make: Callable[[Any], Table | Plot]  # from the records or, if it `shows` data sets, from those
+    rows: Collection[Row] = ()
+    seeds: int = 3
+    retests: Retests = {}
+    shows: tuple[str, ...] = ()
+
+
+_SHIFTS = {study.SHIFTS_FILE: {"test": ("omniglot",), "shift": ("shear", "scale"), "episodes": 500, "test_query": 2}}
+_NORMS = {filename: {"norm": norm, "episodes": 300} for norm, filename in study.NORM_FILES.items()}
+
+EXPERIMENTS = {
+    "dataset_examples": Experiment("Figure 1: the data", study_plots.dataset_examples, shows=study.DOMAINS[:3]),
+    "shift_examples": Experiment("Figure 2: shear and scale", study_plots.shift_examples, shows=("omniglot",)),
+    "regularizer_sweeps": Experiment("Figure 5, and L1 and dropout", study_plots.regularizer_sweeps, study.SWEPT, 1),
+    "shift_vanilla": Experiment("Figure 3: shifts", study_plots.shift_vanilla, study.VANILLA, retests=_SHIFTS),
+    "shift_regularized": Experiment(
+        "Figure 4: shifts with regularizers", study_plots.shift_regularized, study.REGULARIZED, retests=_SHIFTS
+    ),
+    "shift_curves": Experiment("The numbers behind both", study_tables.shift_curves, study.SHIFTED, retests=_SHIFTS),
+    "pre_update_accuracy": Experiment("Table 1: before adapting", study_tables.pre_update_accuracy, study.PRE_UPDATE),
+    "cross_domain": Experiment("Table 2: across data sets", study_tables.cross_domain, study.CROSS_DOMAIN),
+    "cross_domain_norms": Experiment(
+        "Table 2 under each --norm", study_tables.cross_domain_norms, [*study.CROSS_DOMAIN][1:], 1, _NORMS
+    ),
+    "training_curves": Experiment("Figures 6 and 7", study_plots.training_curves, study.REGULARIZED),
+    "omniglot_benchmark": Experiment("Beside published results", study_tables.omniglot_benchmark, study.BENCHMARK, 1),
+    "claims": Experiment("The paper's claims, tested", claims.claims, [*study.SHIFTED, *study.CROSS_DOMAIN]),
+}
+
+
+def select(names: Collection[str]) -> dict[str, Experiment]:
+    for name in names:
+        if name not in ("all", *EXPERIMENTS):
+            raise unknown_name("experiment", name, ["all", *EXPERIMENTS])
+    return EXPERIMENTS if "all" in names else {name: EXPERIMENTS[name] for name in names}
+
+
+def records_in(out: Path) -> Records:
+    return Records(out / "results" / "records")
+
+
+def save(output: Table | Plot, name: str, out: Path) -> list[Path]:
+    return output.save(out / ("results" if isinstance(output, Table) else "plots"), name)
+
+
+def rebuild(experiments: Mapping[str, Experiment], out: Path) -> list[Path]:
+    """Makes every table and curve that has records."""
+    written = []
+    for name, experiment in experiments.items():
+        if experiment.rows:
+            try:
+                written += save(experiment.make(records_in(out)), name, out)
+            except NoRecordsError as error:
+                _log.warning("Skipping %s: %s. `python -m tfmeta.reproduce %s` runs them.", name, error, name)
+    return written

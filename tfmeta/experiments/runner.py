@@ -1,0 +1,105 @@
+"""Running what experiments still lack. A run with a matching record is skipped, and a broken one resumed."""
+
+import concurrent.futures
+import logging
+import multiprocessing
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfmeta import cli, process
+from tfmeta.atomic import replacing
+from tfmeta.engine.jobs import complete_run, evaluate_run
+from tfmeta.engine.plan import plan_run
+from tfmeta.errors import DivergedError, InputError
+from tfmeta.experiments.catalog import EXPERIMENTS, Experiment, Retests, records_in
+from tfmeta.methods import METHODS, settings_for
+from tfmeta.reporting.records import Row
+from tfmeta.run_folder import RunFolder, default_name, write_csv
+
+_PACKAGE = Path(__file__).parent.parent
+FLAGS_DIR = _PACKAGE / "flags" if (_PACKAGE / "flags").is_dir() else _PACKAGE.parent / "flags"
+QUICK_DATA = ("glyphs",)
+# One episode shape for all rows, so that most rows share a run.
+_QUICK = {"train": QUICK_DATA, "test": QUICK_DATA, "steps": 10, "eval_every": 5, "val_episodes": 10, "episodes": 10}
+_QUICK |= {"way": 5, "shot": 1, "query": 1, "test_way": 5, "test_shot": 1, "test_query": 1, "tasks": 2, "pool": 0}
+_QUICK |= {"filters": 8, "inner_steps": 1}
+_log = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    row: Row
+    seed: int
+    given: Mapping[str, Any]
+    retests: Retests
+
+    def minutes(self) -> float:
+        """A rough cost on 2 cores."""
+        settings = settings_for(**self.given)
+        classes = settings.pool * len(settings.train) or settings.tasks * settings.way
+        images = settings.steps * classes * (settings.shot + settings.query) * (settings.filters / 32) ** 1.5
+        return 0.3 + images * METHODS[settings.model].milliseconds / 60_000
+
+
+def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]:
+    """Each run once, however many experiments need it. All first seeds come before any second."""
+    wanted = {(row, seed): None for e in experiments for row in e.rows for seed in range(1 if quick else e.seeds)}
+    jobs = []
+    for row, seed in sorted(wanted, key=lambda key: key[1]):
+        arguments = [f"--flagfile={FLAGS_DIR / row.flagfile}.cfg", f"--seed={seed}"]
+        given = cli.read_settings(arguments + [f"--{row.override}"] * bool(row.override))
+        # Those of every experiment, since a record does not keep the weights for a later one.
+        sharing = [e for e in EXPERIMENTS.values() if row in e.rows and seed < e.seeds]
+        retests = {filename: settings for e in sharing for filename, settings in e.retests.items()}
+        if quick:
+            given |= _QUICK
+            retests = {name: {**settings, "test": QUICK_DATA, "episodes": 10} for name, settings in retests.items()}
+        jobs.append(Job(row, seed, given, retests))
+    return jobs
+
+
+def run_all(jobs: Sequence[Job], out: Path, data_dir: Path, workers: int) -> list[str]:
+    """Returns a message for each job that failed. The others go on."""
+    failures = []
+    pool: concurrent.futures.Executor = concurrent.futures.ProcessPoolExecutor(
+        workers,
+        multiprocessing.get_context("spawn"),
+        initializer=process.tune,
+        initargs=(max(1, (os.cpu_count() or 1) // workers),),
+        max_tasks_per_child=8,  # TensorFlow never frees what it has compiled
+    )
+    with pool:
+        futures = {pool.submit(_complete, job, out, data_dir, workers == 1): job for job in jobs}
+        try:
+            for count, future in enumerate(concurrent.futures.as_completed(futures), 1):
+                name = f"{futures[future].row.name}, seed {futures[future].seed}"
+                try:
+                    outcome = future.result()
+                except (InputError, DivergedError, OSError) as error:
+                    outcome = "failed"
+                    failures.append(f"{name}: {error}")
+                _log.info("[%d/%d] %s: %s", count, len(jobs), name, outcome)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return failures
+
+
+def _complete(job: Job, out: Path, data_dir: Path, show_progress: bool) -> str:
+    plan = plan_run(job.given, data_dir)
+    record = records_in(out).folder(job.row, job.seed)
+    is_whole = record.finished and all((record.path / filename).exists() for filename in job.retests)
+    if is_whole and not record.changes(plan.settings, plan.data):
+        return "already recorded"
+    run = RunFolder(out / "runs" / default_name(plan.settings, plan.data))
+    complete_run(plan, run, show_progress, wait=True)
+    for filename, given in job.retests.items():
+        if not (run.path / filename).exists():
+            write_csv(run.path / filename, evaluate_run(run, given, data_dir).metrics)
+    shutil.rmtree(record.path, ignore_errors=True)
+    kept = [run.config, run.history, run.training, run.inner_steps, *(run.path / name for name in job.retests)]
+    for file in filter(Path.exists, [*kept, run.metrics]):  # the metrics last: they mark a whole record
+        with replacing(record.path / file.name) as partial:
+            shutil.copyfile(file, partial)
+    return "done"

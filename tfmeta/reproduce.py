@@ -1,0 +1,56 @@
+"""Run named experiments, then make their tables and plots. Without a name, list them.
+
+    python -m tfmeta.reproduce cross_domain
+    python -m tfmeta.reproduce all --workers=2
+
+Runs that have a record in results/records are skipped, and broken ones are resumed.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from tfmeta import cli
+from tfmeta.errors import InputError
+
+cli.define_data_dir()
+_OUT = flags.DEFINE_string("out", None, "Holds results/, plots/ and runs/. Default: here, or runs/quick with --quick.")
+_QUICK = flags.DEFINE_boolean("quick", False, "Only check that all of it works: one seed and a few steps on glyphs.")
+_WORKERS = flags.DEFINE_integer("workers", 1, "Runs at a time. They share the cores.", lower_bound=1)
+
+
+def main(names: Sequence[str]) -> None:
+    from tabulate import tabulate
+
+    from tfmeta.data.catalog import load_all
+    from tfmeta.data.images import Shape
+    from tfmeta.experiments import catalog, runner
+    from tfmeta.reporting.plot import use_style
+
+    experiments = catalog.select(names or ["all"])
+    if not names:
+        rows = []
+        for name, experiment in [*experiments.items(), ("all", None)]:
+            jobs = runner.jobs_of([experiment] if experiment else experiments.values())
+            summary = experiment.summary if experiment else "Every one; they share runs"
+            rows.append((name, summary, len(jobs), round(sum(job.minutes() for job in jobs))))
+        print(tabulate(rows, ["experiment", "makes", "runs", "minutes on 2 cores"]))
+        return
+
+    out = Path(_OUT.value or ("runs/quick" if _QUICK.value else ".")).expanduser()
+    jobs = runner.jobs_of(experiments.values(), _QUICK.value)
+    use_style()
+    written = []
+    for name, experiment in experiments.items():
+        if experiment.shows:
+            sets = load_all(runner.QUICK_DATA if _QUICK.value else experiment.shows, cli.data_dir(), Shape())
+            written += catalog.save(experiment.make(sets), name, out)
+    failures = runner.run_all(jobs, out, cli.data_dir(), _WORKERS.value)
+    print(*written, *catalog.rebuild(experiments, out), sep="\n")
+    if failures:
+        raise InputError("\n".join([f"{len(failures)} of {len(jobs)} runs failed.", *failures]))
+
+
+if __name__ == "__main__":
+    cli.launch(main, takes_arguments=True)
