@@ -72,7 +72,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     rows = [measure(workload, arguments.torch_python, arguments.rounds) for workload in arguments.workloads]
-    version = subprocess.check_output([arguments.torch_python, "-c", "import torch; print(torch.__version__)"], text=True)
+    version = subprocess.check_output(
+        [arguments.torch_python, "-c", "import torch; print(torch.__version__)"], text=True
+    )
     note = f"Medians of {arguments.rounds} rounds on {os.cpu_count()} cores, with PyTorch {version.strip()}."
     report = f"{tabulate(rows, 'keys', 'github', disable_numparse=True)}\n\n{note}\n"
     print(report)

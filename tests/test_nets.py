@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfmeta.nets import kernels, norm
+from tfmeta.nets import first_block, norm, pooling
 from tfmeta.nets.conv4 import Conv4
 from tfmeta.settings import Settings
 
@@ -42,9 +42,9 @@ def scrambled_backbone(random, **settings):
 def test_values_and_gradients_match_stock_layers(size, color, fused, own_moments):
     random = np.random.default_rng(size)
     backbone = scrambled_backbone(random, image_size=size, color=color)
-    images = random.integers(0, 256, (6, size, size, 3 if color else 1)).astype(np.uint8)
+    images = random.integers(0, 256, (40, size, size, 3 if color else 1)).astype(np.uint8)
     stock, weights = stock_network(backbone, images.shape[1:]), backbone.draw()
-    direction = random.normal(size=(6, backbone.width)).astype(np.float32)
+    direction = random.normal(size=(40, backbone.width)).astype(np.float32)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(weights)
         ours, _ = backbone.apply(weights, images, None if own_moments else backbone.running_moments(), fused=fused)
@@ -53,6 +53,20 @@ def test_values_and_gradients_match_stock_layers(size, color, fused, own_moments
     expected = tape.gradient(theirs, stock.trainable_variables, direction)
     for actual, wanted in zip(tf.nest.flatten(tape.gradient(ours, weights, direction)), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-3 * np.abs(wanted).max() + 1e-4)
+
+
+def test_the_fused_first_block_is_right_across_its_chunks():
+    random = np.random.default_rng(0)
+    images, kernel, shift = (np.float32(random.normal(size=size)) for size in ((99, 28, 28, 1), (3, 3, 1, 32), 32))
+    weights = [tf.constant(kernel), tf.constant(shift)]
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(weights)
+        ours = first_block.fused_convolve_and_pool(first_block.windows_of(tf.constant(images)), *weights)
+        stock = tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(images, weights[0], 1, "SAME") + weights[1]), 2, 2, "VALID")
+        losses = [tf.reduce_mean(y**2) for y in (ours, stock)]
+    np.testing.assert_allclose(ours, tf.reshape(stock, ours.shape), atol=1e-5)
+    for actual, wanted in zip(*(tape.gradient(loss, weights) for loss in losses), strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4)
 
 
 def test_calibration_finds_the_moments_that_stock_layers_measure():
@@ -76,7 +90,7 @@ def test_merged_moments_are_those_of_the_whole(parts, rows, seed):
 @given(st.integers(2, 9), st.integers(2, 9), st.integers(1, 3))
 def test_pooling_by_selection_is_max_pooling(height, width, channels):
     x = np.random.default_rng(height).normal(size=(2, height, width, channels)).astype(np.float32)
-    np.testing.assert_array_equal(kernels.pool_by_selection(tf.constant(x)), tf.nn.max_pool2d(x, 2, 2, "VALID"))
+    np.testing.assert_array_equal(pooling.pool_by_selection(tf.constant(x)), tf.nn.max_pool2d(x, 2, 2, "VALID"))
 
 
 def test_variational_kernels_sample_their_posterior_and_test_with_its_mean():

@@ -99,7 +99,9 @@ def _parse(argv: Sequence[str], values: flags.FlagValues) -> list[str]:
 
 def _refuse(arguments: Sequence[str]) -> None:
     if arguments:
-        raise InputError(f"Unexpected argument {arguments[0]!r}. Write flags as --name=value, and lists without spaces.")
+        raise InputError(
+            f"Unexpected argument {arguments[0]!r}. Write flags as --name=value, and lists without spaces."
+        )
 
 
 def _help(name: str) -> str:
@@ -107,4 +109,6 @@ def _help(name: str) -> str:
     choices = METHODS if name == "model" else field.metadata.get("choices", ())
     own = [f"{model}: {method.defaults[name]}" for model, method in METHODS.items() if name in method.defaults]
     defaults = "; ".join([as_text(field.default), *own])
-    return field.metadata["help"] + f" Choices: {', '.join(choices)}." * bool(choices) + f" [{defaults}]" * bool(defaults)
+    return (
+        field.metadata["help"] + f" Choices: {', '.join(choices)}." * bool(choices) + f" [{defaults}]" * bool(defaults)
+    )

@@ -1,8 +1,8 @@
 """Make tables and plots from stored records, without TensorFlow.
 
-    python -m tfmeta.report                  every table and curve, from results/records
-    python -m tfmeta.report cross_domain     only the named ones
-    python -m tfmeta.report runs/a runs/b    compare these run folders
+python -m tfmeta.report                  every table and curve, from results/records
+python -m tfmeta.report cross_domain     only the named ones
+python -m tfmeta.report runs/a runs/b    compare these run folders
 """
 
 from collections.abc import Sequence

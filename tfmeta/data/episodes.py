@@ -81,7 +81,9 @@ class Mixture:
 
     def __init__(self, sets: Sequence[ImageSet], episode: Episode, tasks: int, pool: int, seed: int) -> None:
         self.episode, self._tasks, self._pool, self._seed = episode, tasks, pool, seed
-        self._samplers = [EpisodeSampler(data, episode._replace(way=pool or episode.way), seed, "train") for data in sets]
+        self._samplers = [
+            EpisodeSampler(data, episode._replace(way=pool or episode.way), seed, "train") for data in sets
+        ]
 
     def batch(self, step: int) -> Batch:
         count = len(self._samplers) if self._pool else self._tasks

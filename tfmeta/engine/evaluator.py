@@ -26,9 +26,7 @@ class Report(NamedTuple):
 class Evaluator:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        settings = learner.settings
-        images = tf.TensorSpec([None, settings.image_size, settings.image_size, settings.channels], tf.uint8)
-        self._embed = tf.function(lambda x: learner.embed(learner.start(), x), [images], autograph=False)
+        self._embed = tf.function(lambda images: learner.embed(learner.start(), images), autograph=False)
         self._solve_compiled = tf.function(learner.solve_in_stages, jit_compile=True, autograph=False)
         self._scorer = functools.cache(self._trace_scorer)
 
@@ -73,10 +71,10 @@ class Evaluator:
     def _embed_all(
         self, sampler: EpisodeSampler, positions: np.ndarray, warp: Callable[[np.ndarray], np.ndarray] | None
     ) -> np.ndarray:
-        embedded = []
-        for batch in _batches(positions, _PIXELS_AT_ONCE // self.learner.settings.image_size**2):
-            images = sampler.data.images(batch)
-            embedded.append(self._embed(warp(images) if warp else images).numpy())
+        size, embedded = max(1, _PIXELS_AT_ONCE // self.learner.settings.image_size**2), []
+        for batch in _batches(positions, size):
+            images = sampler.data.images(np.resize(batch, size))  # all of one shape, which is compiled once
+            embedded.append(self._embed(warp(images) if warp else images).numpy()[: len(batch)])
         return np.concatenate(embedded)
 
     def _trace_scorer(self, specs: Task) -> Callable[[Task], tf.Tensor]:

@@ -99,7 +99,9 @@ class Trainer:
 
     def _validate(self, progress: Progress) -> dict[str, float]:
         self._calibrate(self._calibration)
-        scores = {s.data.name: self.evaluator.accuracies(s, self.settings.val_episodes).mean(0) for s in self.validation}
+        scores = {
+            s.data.name: self.evaluator.accuracies(s, self.settings.val_episodes).mean(0) for s in self.validation
+        }
         stages = np.mean(list(scores.values()), 0)
         if stages[-1] >= progress.best_accuracy:
             progress.best_step, progress.best_accuracy = progress.step, stages[-1]

@@ -30,6 +30,7 @@ _NORMS = {filename: {"norm": norm, "episodes": 300} for norm, filename in study.
 EXPERIMENTS = {
     "dataset_examples": Experiment("Figure 1: the data", study_plots.dataset_examples, shows=study.DOMAINS[:3]),
     "shift_examples": Experiment("Figure 2: shear and scale", study_plots.shift_examples, shows=("omniglot",)),
+    "defaults": Experiment("What default settings reach", study_tables.defaults, study.DEFAULTS, 1),
     "regularizer_sweeps": Experiment("Figure 5, and L1 and dropout", study_plots.regularizer_sweeps, study.SWEPT, 1),
     "shift_vanilla": Experiment("Figure 3: shifts", study_plots.shift_vanilla, study.VANILLA, retests=_SHIFTS),
     "shift_regularized": Experiment(

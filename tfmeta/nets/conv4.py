@@ -34,7 +34,7 @@ class Conv4(keras.layers.Layer):
         for seed in np.random.default_rng(settings.seed).integers(2**31, size=BLOCKS):
             initial = keras.initializers.GlorotUniform(int(seed))((3, 3, channels, settings.filters))
             kernel = VariationalKernel(initial, settings.rho) if self.beta else PointKernel(initial)
-            blocks.append(ConvBlock(kernel))
+            blocks.append(ConvBlock(kernel, first=not blocks))
             channels, size = settings.filters, size // 2
         self.blocks = blocks
         self.width = size * size * channels

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from tfmeta.nets import kernels, norm
+from tfmeta.nets import first_block, norm
 from tfmeta.nets.conv_kernel import PointKernel, VariationalKernel
 from tfmeta.nets.norm import Moments
+from tfmeta.nets.pooling import pool_by_selection
+
+_WORTH_COMPILING = 32  # images in a batch
 
 
 class BlockWeights(NamedTuple):
@@ -19,9 +22,9 @@ class BlockWeights(NamedTuple):
 class ConvBlock(keras.layers.Layer):
     """Pools before the shift and the ReLU, with which pooling commutes, so that they touch a quarter of the values."""
 
-    def __init__(self, kernel: PointKernel | VariationalKernel) -> None:
+    def __init__(self, kernel: PointKernel | VariationalKernel, first: bool) -> None:
         super().__init__()
-        self.kernel = kernel
+        self.kernel, self.first = kernel, first
         shape = kernel.mean.shape[-1:]
         self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
         self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta")
@@ -44,9 +47,9 @@ class ConvBlock(keras.layers.Layer):
         only, and pass no gradient to the returned moments.
         """
         kernel, gamma, beta = weights
-        _, height, width, channels = x.shape
-        if channels <= 3 and height % 2 == width % 2 == 0 and not tf.config.list_logical_devices("GPU"):
-            return _apply_folded(weights, x, moments, fused)
+        _, height, width, _ = x.shape
+        if self.first and height % 2 == width % 2 == 0 and not tf.config.list_logical_devices("GPU"):
+            return _apply_first(weights, x, moments, fused)
         if moments is None and fused:
             y, moments = norm.fused_batch_norm(_convolve(x, kernel), gamma, beta)
             return tf.nn.relu(_pool(y, fused)), moments
@@ -61,19 +64,17 @@ class ConvBlock(keras.layers.Layer):
         return tf.nn.relu(tf.nn.bias_add(_pool(y, fused), shift)), moments
 
 
-def _apply_folded(
+def _apply_first(
     weights: BlockWeights, images: tf.Tensor, moments: Moments | None, fused: bool
 ) -> tuple[tf.Tensor, Moments]:
-    """Folds the normalization into the kernel, so that the network's largest activation is only pooled."""
-    (_, height, width, _), filters = images.shape, weights.kernel.shape[-1]
-    windows, placed = kernels.windows_of(images), kernels.place_in_window(weights.kernel)
-    moments = moments or kernels.window_moments(windows, placed)
+    count, height, width, _ = images.shape
+    fused = fused and (count or 0) >= _WORTH_COMPILING
+    windows = (first_block.fused_windows_of if fused else first_block.windows_of)(images)
+    moments = moments or first_block.moments_from(windows, weights.kernel)
     scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
-    if fused:
-        y = _pool(tf.reshape(windows @ tf.reshape(placed * scale, [-1, 4 * filters]), [-1, 2, 2, filters]), fused)
-    else:
-        y = kernels.largest([windows @ kernel for kernel in tf.unstack(placed * scale, axis=1)])
-    return tf.nn.relu(tf.nn.bias_add(tf.reshape(y, [-1, height // 2, width // 2, filters]), shift)), moments
+    run = first_block.fused_convolve_and_pool if fused else first_block.convolve_and_pool
+    y = run(windows, weights.kernel * scale, shift)
+    return tf.reshape(y, [-1, height // 2, width // 2, y.shape[-1]]), moments
 
 
 def _convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -81,4 +82,4 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _pool(x: tf.Tensor, fused: bool) -> tf.Tensor:
-    return tf.nn.max_pool2d(x, 2, 2, "VALID") if fused else kernels.pool_by_selection(x)
+    return tf.nn.max_pool2d(x, 2, 2, "VALID") if fused else pool_by_selection(x)

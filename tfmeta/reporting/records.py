@@ -7,7 +7,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from tfmeta.run_folder import RunFolder, read_csv
-from tfmeta.settings import Settings
 
 
 class Row(NamedTuple):
@@ -33,9 +32,6 @@ class Records:
         """The row's finished runs, by seed."""
         folders = (RunFolder(path) for path in sorted((self.root / row.name).glob("seed*")))
         return {int(run.path.name.removeprefix("seed")): run for run in folders if run.finished}
-
-    def settings(self, row: Row) -> Settings:
-        return next(iter(self.runs(row).values())).read_config()["settings"]
 
     def read(self, rows: Iterable[Row], filename: str) -> pd.DataFrame:
         """One CSV file of every run of these rows, with the columns row, method, trained_on and seed in front."""

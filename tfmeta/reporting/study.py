@@ -75,6 +75,15 @@ BENCHMARK = {
     Row("benchmark_maml_5way_5shot", "MAML"): 0.999,
 }
 
+# Runs with default settings, and the paper's figures on their test sets.
+DEFAULTS = {
+    Row("default_glyphs", "ProtoNet"): {},
+    Row("default_protonet_omniglot", "ProtoNet"): {"omniglot": 0.96},
+    Row("default_protonet_omniglot_traffic", "ProtoNet"): {"omniglot": 0.92, "traffic": 0.70},
+    Row("default_anil_mr", "ANIL + MR"): {"omniglot": 0.92},
+    MAML: {"omniglot": 0.80},
+}
+
 
 def protocol(scores: pd.DataFrame) -> str:
     """How these rows of metrics were measured, in one sentence."""

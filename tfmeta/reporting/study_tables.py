@@ -1,7 +1,7 @@
 """The few-shot study's tables."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -65,28 +65,42 @@ def cross_domain_norms(records: Records) -> Table:
 
 
 def omniglot_benchmark(records: Records) -> Table:
-    scores = records.read(study.BENCHMARK, "metrics.csv")
-    budgets = {}
-    for row in study.BENCHMARK:
-        for run in records.runs(row).values():
+    published = {row: {"omniglot": value} for row, value in study.BENCHMARK.items()}
+    source = (
+        "Published figures are second-hand copies of the tables of Snell et al. (2017) and of Finn et al. (2017), "
+        "whose MAML has 64 filters and 60,000 steps. None was at hand for ANIL."
+    )
+    return _single_runs(records, published, source)
+
+
+def defaults(records: Records) -> Table:
+    source = "Published figures are from the study's Table 2; for two training sets, of its regularized ProtoNet."
+    return _single_runs(records, study.DEFAULTS, source)
+
+
+def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | None]], source: str) -> Table:
+    """Seed 0 of each row, with its budget, beside the published figure for each test set."""
+    scores = records.read(published, "metrics.csv").query("seed == 0")
+    lines = []
+    for row, figures in published.items():
+        run = records.folder(row, 0)
+        if run.finished:
             settings, cost = run.read_config()["settings"], json.loads(run.training.read_text())
-            budget = {"steps": settings.steps, "tasks": settings.tasks, "filters": settings.filters}
-            budgets[row.name] = budget | {"minutes": round(cost["seconds"] / 60, 1), "threads": cost["threads"]}
-    numbers = scores[["row", "method", "dataset", "way", "shot", "norm", "accuracy", "ci95"]]
-    published = numbers["row"].map({row.name: value for row, value in study.BENCHMARK.items()}).astype(float)
-    numbers = numbers.assign(published=published.where(numbers["dataset"] == "omniglot"))
-    numbers = numbers.join(pd.DataFrame.from_dict(budgets, "index"), on="row")
+            budget = {"steps": settings.steps, "tasks": settings.tasks, "minutes": round(cost["seconds"] / 60, 1)}
+            for score in scores[scores["row"] == row.name].to_dict("records"):
+                if score["dataset"] in settings.train:
+                    lines.append(
+                        score | budget | {"cores": cost["threads"], "published": figures.get(score["dataset"])}
+                    )
+    what = ["method", "trained_on", "dataset", "way", "shot", "norm"]
+    size = ["classes", "episodes", "steps", "tasks", "minutes", "cores"]
+    numbers = pd.DataFrame(lines)[["row", *what, "accuracy", "ci95", "published", *size]]
     shown = numbers.drop(columns=["row", "ci95"]).assign(
         accuracy=[f"{row.accuracy:.3f} ± {row.ci95:.3f}" for row in numbers.itertuples()],
         published=numbers["published"].map("{:.3f}".format, na_action="ignore"),
     )
-    note = (
-        f"One seed, {scores['episodes'].min():,} test episodes on {scores['classes'].min():,} classes; ± is the 95% "
-        "interval over episodes. Published figures are second-hand copies of the tables of Snell et al. (2017) and "
-        "Finn et al. (2017), whose MAML has 64 filters, 60,000 steps and transductive batch norm. None was at hand "
-        "for ANIL."
-    )
-    return Table(shown, numbers, note + _missing(records, study.BENCHMARK))
+    note = f"Seed 0, on test classes; ± is the 95% interval over episodes. {source}{_missing(records, published)}"
+    return Table(shown.rename(columns={"trained_on": "trained on", "dataset": "tested on"}), numbers, note)
 
 
 def _beside_paper(numbers: pd.DataFrame) -> pd.DataFrame:

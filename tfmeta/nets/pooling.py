@@ -1,0 +1,38 @@
+"""Max pooling by selection. Under XLA, the second derivative of `max_pool2d` is only approximate."""
+
+import tensorflow as tf
+
+
+def largest(a: tf.Tensor, b: tf.Tensor, c: tf.Tensor, d: tf.Tensor) -> tf.Tensor:
+    """The elementwise maximum. Of equal values, the first gets the gradient."""
+    return _select(_winner(a, b, c, d), a, b, c, d)
+
+
+def pool_by_selection(x: tf.Tensor) -> tf.Tensor:
+    """2x2 max pooling of [N, H, W, C]."""
+    _, height, width, channels = x.shape
+    rows, columns = height // 2, width // 2
+    cells = tf.reshape(x[:, : 2 * rows, : 2 * columns], [-1, rows, 2, columns, 2, channels])
+    return tf.squeeze(_pick(cells, _winner(*_corners(cells))), [2, 4])
+
+
+def _corners(cells: tf.Tensor) -> list[tf.Tensor]:
+    return [cells[:, :, i : i + 1, :, j : j + 1] for i in (0, 1) for j in (0, 1)]
+
+
+def _winner(a: tf.Tensor, b: tf.Tensor, c: tf.Tensor, d: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.maximum(a, b) >= tf.maximum(c, d), tf.where(a >= b, 0, 1), tf.where(c >= d, 2, 3))
+
+
+def _select(winner: tf.Tensor, a: tf.Tensor, b: tf.Tensor, c: tf.Tensor, d: tf.Tensor) -> tf.Tensor:
+    return tf.where(winner < 2, tf.where(winner == 0, a, b), tf.where(winner == 2, c, d))
+
+
+# Picking and spreading are each other's gradient. Saying so is faster than what autodiff derives, at every order.
+def _pick(cells: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
+    return tf.custom_gradient(lambda x: (_select(winner, *_corners(x)), lambda dy: _spread(dy, winner)))(cells)
+
+
+def _spread(values: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
+    won = winner == tf.reshape(tf.range(4), [2, 1, 2, 1])
+    return tf.custom_gradient(lambda x: (tf.where(won, x, tf.zeros((), x.dtype)), lambda dy: _pick(dy, winner)))(values)
