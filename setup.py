@@ -29,6 +29,7 @@ setup(
         "numpy>=2,<2.6",  # 2.6 breaks `import tensorflow`
         "absl-py>=2.1,<3",
         "filelock>=3.13",
+        "loky>=3.5",
         "matplotlib>=3.10,<4",
         "pandas>=3,<4",
         "pillow>=11.3",
@@ -38,5 +39,7 @@ setup(
         "tabulate>=0.9",
         "tqdm>=4.66",
     ],
-    extras_require={"test": ["pytest>=8", "hypothesis>=6.100", "ruff", "mypy", "import-linter"]},
+    extras_require={
+        "test": ["pytest>=8", "hypothesis>=6.100", "psutil", "ruff~=0.17.0", "mypy~=2.5.0", "import-linter~=2.18"]
+    },
 )

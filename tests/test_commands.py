@@ -92,6 +92,7 @@ def bad_files(home):
         ("run", "--flagfile=absent.cfg", "absent.cfg"),
         ("run", "--flagfile=wide.cfg", "UTF-8"),
         ("run", "--way=5000", "too few for 5000 ways"),
+        ("run", "--tasks=9000", "past the limit"),
         ("run", "--shot=100", "too few distinct images"),
         ("run", "--model=maml --way=5 --test_way=10", "head has 5 outputs"),
         ("run", "--train=mini_imagenet", "train.csv"),

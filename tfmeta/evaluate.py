@@ -10,8 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tfmeta import cli
-from tfmeta import process
+from tfmeta import cli, process
 from tfmeta.errors import InputError
 
 _RUN_DIR = flags.DEFINE_string("run_dir", None, "The folder of a finished run.")

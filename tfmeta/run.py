@@ -11,8 +11,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tfmeta import cli
-from tfmeta import process
+from tfmeta import cli, process
 
 cli.define_settings()
 cli.define_data_dir()

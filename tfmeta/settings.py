@@ -8,6 +8,7 @@ from typing import Any
 from tfmeta.errors import InputError, unknown_name
 
 Names = tuple[str, ...]
+MAX_PIXELS_PER_STEP = 2**27
 
 
 def _field(default: Any, text: str, **limits: Any) -> Any:
@@ -74,6 +75,15 @@ class Settings:
             _check(field.name, value, field.metadata)
         if not self.train:
             raise InputError("--train names no data set.")
+        if self.images_per_step * self.image_size**2 > MAX_PIXELS_PER_STEP:
+            raise InputError(
+                f"A step of {self.images_per_step:,} images at --image_size={self.image_size} is past the limit of "
+                f"{MAX_PIXELS_PER_STEP:,} pixels. Lower --tasks, --way, --shot or --query."
+            )
+
+    @property
+    def images_per_step(self) -> int:
+        return (self.pool * len(self.train) or self.tasks * self.way) * (self.shot + self.query)
 
     @property
     def channels(self) -> int:

@@ -1,8 +1,8 @@
 """A user's class folders, unpacked or archived, with or without train/val/test above them."""
 
 import hashlib
+import itertools
 import logging
-import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -79,7 +79,7 @@ def _below_common_folder(folders: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """Each folder's path from where they first branch, as archives often wrap everything in one folder."""
     parts = {folder: PurePosixPath(folder).parts for folder in folders}
     while len(parts) > 1:
-        depth = len(os.path.commonprefix(list(parts.values())))
+        depth = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*parts.values(), strict=False))))
         parts = {folder: path[depth:] for folder, path in parts.items() if path[depth:]}
         if len({path[0] for path in parts.values()}) > 1:
             return parts

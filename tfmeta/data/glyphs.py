@@ -53,7 +53,7 @@ def _candidates(paths: list[Path]) -> list[str]:
 
     shared = map(chr, sorted(set.intersection(*(set(FT2Font(str(path)).get_charmap()) for path in paths))))
     plain = (character for character in shared if not unicodedata.decomposition(character))
-    return [c for c in plain if unicodedata.category(c) in ("Lu", "Ll", "Lo", "Nd", "Sm", "Sc", "So", "Po")]
+    return [c for c in plain if unicodedata.category(c) in ("Lu", "Ll", "Lo", "Nd", "Sm", "Sc", "So")]
 
 
 def _draw(character: str, font: ImageFont.FreeTypeFont) -> Image.Image:

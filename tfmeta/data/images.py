@@ -45,4 +45,4 @@ def fit(image: Image.Image, shape: Shape) -> Picture:
     image = image.convert("RGB")  # before resizing: one-bit and palette images are not antialiased
     digest = hashlib.sha256(b"%d " % image.width + image.tobytes()).hexdigest()[:24]
     resized = (image if shape.color else image.convert("L")).resize((shape.size,) * 2, Image.Resampling.LANCZOS)
-    return Picture(np.atleast_3d(resized), digest)
+    return Picture(np.atleast_3d(np.asarray(resized)), digest)

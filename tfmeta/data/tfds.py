@@ -48,7 +48,7 @@ def _image_and_label(builder: Any, name: str) -> tuple[str, str]:
     for image, label in (builder.info.supervised_keys or (None, None), ("image", "label")):
         kinds = [type(described[key]) if isinstance(key, str) and key in described else None for key in (image, label)]
         if kinds == [features.Image, features.ClassLabel]:
-            return image, label
+            return str(image), str(label)
     raise InputError(f"tfds:{name} is not an image-classification set: it needs one image and one label an example.")
 
 

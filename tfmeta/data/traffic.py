@@ -26,9 +26,9 @@ TSRD = Release(
 )
 # TSRD classes that show the same sign as a GTSRB class. Model-labelled, from one picture a class.
 TWINS = {
-    **{2: 1, 4: 2, 5: 3, 6: 4, 7: 5, 20: 36, 21: 35, 22: 34, 24: 33, 25: 39, 26: 38},
-    **{27: 40, 33: 26, 34: 18, 35: 27, 36: 29, 37: 28, 48: 25, 53: 15, 55: 17, 56: 13},
-}
+    2: 1, 4: 2, 5: 3, 6: 4, 7: 5, 20: 36, 21: 35, 22: 34, 24: 33, 25: 39, 26: 38,
+    27: 40, 33: 26, 34: 18, 35: 27, 36: 29, 37: 28, 48: 25, 53: 15, 55: 17, 56: 13,
+}  # fmt: skip
 MIN_IMAGES = 10
 _log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def _all_of_tsrd(data_dir: Path, shape: Shape) -> ImageSet:
     pixels, index, _ = TSRD.read(data_dir, shape)
     number = index["number"].astype(int)
     label = number.map(lambda n: f"gtsrb/{TWINS[n]:02}" if n in TWINS else f"tsrd/{n:02}")
-    split = number.map(lambda n: split_by_number(TWINS.get(n, n)))
+    split = number.map(TWINS).fillna(number).astype(int).map(split_by_number)
     return ImageSet.of("tsrd", pixels, index.assign(label=label, split=split))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfmeta.data.episodes import EpisodeSampler
+from tfmeta.data.image_set import ImageSet
 from tfmeta.data.shifts import SHIFTS, shifted
 from tfmeta.data.task import Task
 from tfmeta.methods.learner import Learner, accuracy
@@ -16,6 +17,8 @@ from tfmeta.methods.learner import Learner, accuracy
 _PIXELS_AT_ONCE = 128 * 28 * 28  # embedded together: few enough for the activations to stay in cache
 _VALUES_AT_ONCE = 2**21  # of embeddings, gathered into episodes together
 _POSITIONS_AT_ONCE = 2**23
+
+Warp = Callable[[np.ndarray], np.ndarray]
 
 
 class Report(NamedTuple):
@@ -30,16 +33,21 @@ class Evaluator:
         self._solve_compiled = tf.function(learner.solve_in_stages, jit_compile=True, autograph=False)
         self._scorer = functools.cache(self._trace_scorer)
 
-    def accuracies(
-        self, sampler: EpisodeSampler, episodes: int, warp: Callable[[np.ndarray], np.ndarray] | None = None
-    ) -> np.ndarray:
+    def embed(self, data: ImageSet, positions: np.ndarray, warp: Warp | None = None) -> np.ndarray:
+        size, embedded = max(1, _PIXELS_AT_ONCE // self.learner.settings.image_size**2), []
+        for batch in _batches(positions, size):
+            images = data.images(np.resize(batch, size))  # all of one shape, which is compiled once
+            embedded.append(self._embed(warp(images) if warp else images).numpy()[: len(batch)])
+        return np.concatenate(embedded)
+
+    def accuracies(self, sampler: EpisodeSampler, episodes: int, warp: Warp | None = None) -> np.ndarray:
         """[episodes, stages] for the sampler's first episodes."""
         way, shot, query = sampler.episode
         scores = []
         for indices in _batches(np.arange(episodes), _POSITIONS_AT_ONCE // (way * (shot + query))):
             positions = sampler.positions(indices)
             used = np.bincount(positions.ravel()) > 0
-            embedded = self._embed_all(sampler, np.flatnonzero(used), warp)
+            embedded = self.embed(sampler.data, np.flatnonzero(used), warp)
             episodes_at_once = _VALUES_AT_ONCE // (positions.shape[1] * embedded[0].size)
             for rows in _batches((np.cumsum(used) - 1)[positions], episodes_at_once):
                 tasks = sampler.episode.task(embedded[rows])
@@ -67,15 +75,6 @@ class Evaluator:
             if clean.shape[1] > 1:
                 stages += [name | {"inner_step": step} | _mean(score) for step, score in enumerate(clean.T)]
         return Report(pd.DataFrame(metrics), pd.DataFrame(stages))
-
-    def _embed_all(
-        self, sampler: EpisodeSampler, positions: np.ndarray, warp: Callable[[np.ndarray], np.ndarray] | None
-    ) -> np.ndarray:
-        size, embedded = max(1, _PIXELS_AT_ONCE // self.learner.settings.image_size**2), []
-        for batch in _batches(positions, size):
-            images = sampler.data.images(np.resize(batch, size))  # all of one shape, which is compiled once
-            embedded.append(self._embed(warp(images) if warp else images).numpy()[: len(batch)])
-        return np.concatenate(embedded)
 
     def _trace_scorer(self, specs: Task) -> Callable[[Task], tf.Tensor]:
         def score(tasks: Task) -> tf.Tensor:

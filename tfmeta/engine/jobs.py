@@ -12,9 +12,9 @@ import pandas as pd
 
 from tfmeta.atomic import replacing
 from tfmeta.engine.plan import Plan, plan_tests
-from tfmeta.process import load_tensorflow
 from tfmeta.errors import InputError
 from tfmeta.methods import build_learner
+from tfmeta.process import load_tensorflow
 from tfmeta.run_folder import RunFolder, write_csv, write_json
 
 if TYPE_CHECKING:

@@ -1,13 +1,13 @@
 """Running what experiments still lack. A run with a matching record is skipped, and a broken one resumed."""
 
-import concurrent.futures
 import logging
-import multiprocessing
-import os
 import shutil
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import loky
 
 from tfmeta import cli, process
 from tfmeta.atomic import replacing
@@ -38,9 +38,7 @@ class Job(NamedTuple):
     def minutes(self) -> float:
         """A rough cost on 2 cores."""
         settings = settings_for(**self.given)
-        classes = settings.pool * len(settings.train) or settings.tasks * settings.way
-        images = settings.steps * classes * (settings.shot + settings.query) * (settings.filters / 32) ** 1.5
-        return 0.3 + images * METHODS[settings.model].milliseconds / 60_000
+        return 0.3 + settings.steps * settings.images_per_step * METHODS[settings.model].milliseconds / 60_000
 
 
 def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]:
@@ -63,26 +61,22 @@ def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]
 def run_all(jobs: Sequence[Job], out: Path, data_dir: Path, workers: int) -> list[str]:
     """Returns a message for each job that failed. The others go on."""
     failures = []
-    pool: concurrent.futures.Executor = concurrent.futures.ProcessPoolExecutor(
-        workers,
-        multiprocessing.get_context("spawn"),
-        initializer=process.tune,
-        initargs=(max(1, (os.cpu_count() or 1) // workers),),
-        max_tasks_per_child=8,  # TensorFlow never frees what it has compiled
-    )
-    with pool:
-        futures = {pool.submit(_complete, job, out, data_dir, workers == 1): job for job in jobs}
-        try:
-            for count, future in enumerate(concurrent.futures.as_completed(futures), 1):
-                name = f"{futures[future].row.name}, seed {futures[future].seed}"
-                try:
-                    outcome = future.result()
-                except (InputError, DivergedError, OSError) as error:
-                    outcome = "failed"
-                    failures.append(f"{name}: {error}")
-                _log.info("[%d/%d] %s: %s", count, len(jobs), name, outcome)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    threads = max(1, loky.cpu_count() // workers)
+    # loky replaces a worker whose memory has grown, and TensorFlow never frees what it has compiled.
+    warnings.filterwarnings("ignore", "A worker stopped")
+    pool = loky.ProcessPoolExecutor(workers, initializer=process.tune, initargs=(threads,))
+    futures = {pool.submit(_complete, job, out, data_dir, workers == 1): job for job in jobs}
+    try:
+        for count, future in enumerate(loky.as_completed(futures), 1):
+            name = f"{futures[future].row.name}, seed {futures[future].seed}"
+            try:
+                outcome = future.result()
+            except (InputError, DivergedError, OSError) as error:
+                outcome = "failed"
+                failures.append(f"{name}: {error}")
+            _log.info("[%d/%d] %s: %s", count, len(jobs), name, outcome)
+    finally:
+        pool.shutdown(kill_workers=True)
     return failures
 
 

@@ -30,7 +30,8 @@ class Conv4(keras.layers.Layer):
         super().__init__()
         self.dropout, self.l1, self.beta = settings.dropout, settings.l1, settings.beta
         self.standardize, self.unit_features = settings.standardize, settings.unit_features
-        channels, size, blocks = settings.channels, settings.image_size, []
+        channels, size = settings.channels, settings.image_size
+        blocks: list[ConvBlock] = []
         for seed in np.random.default_rng(settings.seed).integers(2**31, size=BLOCKS):
             initial = keras.initializers.GlorotUniform(int(seed))((3, 3, channels, settings.filters))
             kernel = VariationalKernel(initial, settings.rho) if self.beta else PointKernel(initial)

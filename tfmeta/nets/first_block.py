@@ -50,6 +50,8 @@ def convolve_and_pool(windows: tf.Tensor, kernel: tf.Tensor, shift: tf.Tensor) -
     return tf.nn.relu(largest(*(_flat(windows) @ one for one in _placed(kernel))) + shift)
 
 
+# As a function of its own: TensorFlow never frees a graph that defines a custom gradient.
+@tf.function(autograph=False)
 def fused_convolve_and_pool(windows: tf.Tensor, kernel: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
     """The same, several times as fast on a large batch. For float32, and first derivatives of the weights only."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,7 +15,7 @@ from tfmeta.atomic import replacing
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#444444", "#56B4E9")
 _MARKERS = "os^DvPX"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -40,7 +40,7 @@ class Plot(NamedTuple):
         return [path]
 
 
-def panels(rows: int, columns: int, note: str, size: tuple[float, float] = (3.7, 2.9), **shared: str) -> tuple:
+def panels(rows: int, columns: int, note: str, size: tuple[float, float] = (3.7, 2.9), **shared: Any) -> tuple:
     """A plot with a grid of axes, and a note on the method below it."""
     figure = Figure((size[0] * columns, size[1] * rows + 0.3), layout="constrained")
     figure.supxlabel(note, fontsize=7.5, color="0.3")
@@ -55,10 +55,10 @@ def curve(axes: Axes, x: pd.Series, y: pd.Series, band: pd.Series | None, label:
         axes.fill_between(x, y - band, y + band, color=color, alpha=0.17, linewidth=0)
 
 
-def legend(axes: Axes, **options: object) -> None:
+def legend(axes: Axes, **options: Any) -> None:
     lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
     if lines:  # given explicitly, or a name that starts with an underscore is left out
-        axes.legend(lines, [line.get_label() for line in lines], fontsize=7.5, **options)
+        axes.legend(lines, [str(line.get_label()) for line in lines], fontsize=7.5, **options)
 
 
 def log_ticks(axes: Axes, values: Sequence[float] | np.ndarray) -> None:
