@@ -40,6 +40,14 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "test": ["pytest>=8", "hypothesis>=6.100", "psutil", "ruff~=0.17.0", "mypy~=2.5.0", "import-linter~=2.18"]
+        "test": [
+            "pytest>=8",
+            "hypothesis>=6.100",
+            "psutil",
+            "pytest-xdist",
+            "ruff~=0.17.0",
+            "mypy~=2.5.0",
+            "import-linter~=2.18",
+        ]
     },
 )

@@ -38,14 +38,12 @@ def seconds(work: Callable[[], object]) -> float:
 
 def testing() -> list[tuple[str, str]]:
     process.tune()
-    process.load_tensorflow()
     from tfmeta.data.release import default_data_dir
-    from tfmeta.engine.evaluator import Evaluator
+    from tfmeta.engine.jobs import build_evaluator
     from tfmeta.engine.plan import plan_run
-    from tfmeta.methods import build_learner
 
     plan = plan_run({"train": ("omniglot",)}, default_data_dir())
-    evaluator, (sampler,) = Evaluator(build_learner(plan.settings)), plan.tests
+    evaluator, (sampler,) = build_evaluator(plan.config.settings), plan.tests
     count = len(sampler.data.index)
     embedding = seconds(lambda: evaluator.embed(sampler.data, np.arange(count)))
     episodes = seconds(lambda: evaluator.accuracies(sampler, 10_000))

@@ -58,7 +58,7 @@ def test_a_mixture_gives_valid_tasks_and_equal_shares(classes, episode, tasks, p
     sets = [make_set(classes, mark=0), make_set(classes * 3, mark=1), make_set(classes, mark=2)]
     mixture, marks = Mixture(sets, episode, tasks, pool, seed=0), []
     for step in range(3):
-        images, positions = mixture.batch(step)
+        images, positions, _ = mixture.batch(step)
         check_tasks(positions.taken_from(images.__getitem__), episode)
         marks += list(fields(images[positions.support])[3, :, 0])
     assert np.bincount(marks).tolist() == [tasks] * 3

@@ -126,7 +126,7 @@ def test_a_folder_is_tested_on_the_classes_that_the_model_has_not_seen(tmp_path)
     held_out = classes_of(load(root))["test"]
 
     def tested(path):
-        _, (sampler,) = plan_tests(plan.settings, plan.seen, {"test": (f"folder:{path}",)}, tmp_path)
+        _, (sampler,) = plan_tests(plan.config, {"test": (f"folder:{path}",)}, tmp_path)
         return sorted(set(sampler.data.index["label"]))
 
     assert tested(root) == sorted(set(plan.tests[0].data.index["label"])) == held_out

@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
-from tfmeta.engine.evaluator import Evaluator
 from tfmeta.engine.gradients import MetaGradient
+from tfmeta.engine.jobs import build_evaluator
 from tfmeta.engine.plan import plan_run
 from tfmeta.engine.trainer import Trainer
 from tfmeta.methods import build_learner
@@ -21,7 +21,7 @@ def megabytes():
 
 def trainer_for(tmp_path, **given):
     plan = plan_run({"way": 10, "filters": 8} | given, tmp_path)
-    return Trainer(Evaluator(build_learner(plan.settings)), plan.training, [])
+    return Trainer(build_evaluator(plan.config.settings), plan.training, [])
 
 
 def train(trainer, steps):
@@ -51,7 +51,7 @@ def test_a_sweep_of_20_models_frees_each_model_and_its_graphs(tmp_path):
 
 def test_nothing_in_a_maml_step_grows_with_the_tasks_but_its_input(tmp_path):
     plan = plan_run({"model": "maml", "tasks": 997, "filters": 4, "inner_steps": 1}, tmp_path)
-    step = tf.function(MetaGradient(build_learner(plan.settings)).__call__)
+    step = tf.function(MetaGradient(build_learner(plan.config.settings)).__call__)
     graph = step.get_concrete_function(plan.training.batch(0), np.int32([0, 0])).graph
     outputs = [
         output for operation in graph.get_operations() if "While" not in operation.type for output in operation.outputs

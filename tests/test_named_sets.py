@@ -8,7 +8,7 @@ import pytest
 from conftest import write_classes
 
 from tfmeta.data import imagenet
-from tfmeta.data.catalog import NAMED
+from tfmeta.data.catalog import BY_CLASS
 from tfmeta.data.image_set import SPLITS
 from tfmeta.data.images import Shape
 from tfmeta.engine.plan import plan_run
@@ -17,7 +17,7 @@ from tfmeta.errors import InputError
 
 @pytest.fixture(scope="module")
 def real(real_data):
-    return functools.cache(lambda name: NAMED[name](real_data, Shape()))
+    return functools.cache(lambda name: BY_CLASS[name](real_data, Shape()))
 
 
 def class_counts(data):
@@ -41,7 +41,7 @@ def test_published_splits(real, name, classes):
     assert class_counts(real(name)) == classes
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", BY_CLASS)
 def test_splits_share_no_class_and_no_picture(real, name):
     index = real(name).index
     assert index.groupby("label")["split"].nunique().max() == 1
@@ -87,7 +87,7 @@ def test_traffic_without_tsrd_is_called_gtsrb(tmp_path, caplog):
         for track, file in enumerate(sorted(folder.iterdir())):
             file.rename(folder / f"{track:05}_00000.png")
     plan = plan_run({"train": ("traffic",)}, tmp_path)
-    assert plan.settings.train == plan.settings.test == tuple(plan.data) == ("gtsrb",)
+    assert plan.config.settings.train == plan.config.settings.test == tuple(plan.config.data) == ("gtsrb",)
     assert str(tmp_path / "tsrd") in caplog.text
 
 

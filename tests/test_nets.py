@@ -75,7 +75,7 @@ def test_calibration_finds_the_moments_that_stock_layers_measure():
     images = random.integers(0, 256, (8, 28, 28, 1)).astype(np.uint8)
     stock = stock_network(backbone, images.shape[1:])
     stock(images, training=True)
-    backbone.calibrate([images])
+    backbone.store_moments([backbone.apply(backbone.draw(), images, fused=True)[1]])
     for ours, theirs in zip(tf.nest.flatten(backbone.running_moments()), stock.non_trainable_weights, strict=True):
         np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-3, atol=1e-5)
 

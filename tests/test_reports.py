@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT, call
 from scipy import stats
 
+from tfmeta import cli
 from tfmeta.experiments import runner
 from tfmeta.experiments.catalog import EXPERIMENTS, records_in
 from tfmeta.methods import settings_for
@@ -26,8 +27,10 @@ def quick(tmp_path_factory, glyphs):
     return home / "runs/quick"
 
 
-def test_every_flagfile_is_valid_and_belongs_to_an_experiment():
-    assert {job.row.flagfile for job in JOBS} == {path.stem for path in (ROOT / "flags").iterdir()}
+def test_every_flagfile_is_valid_and_no_two_runs_are_the_same():
+    for path in (ROOT / "flags").iterdir():
+        given = cli.read_settings(["--model=erm", f"--flagfile={path}"])
+        assert vars(settings_for(**given)).items() >= given.items()
     assert len({settings_for(**job.given) for job in JOBS}) == len(JOBS)
 
 
@@ -35,8 +38,9 @@ def test_committed_records_are_runs_of_todays_flagfiles():
     records, jobs = records_in(ROOT), {(job.row.name, f"seed{job.seed}"): job for job in JOBS}
     for path in records.root.glob("*/*"):
         job = jobs[path.parts[-2:]]
-        recorded, wanted = records.folder(job.row, job.seed).read_config()["settings"], settings_for(**job.given)
-        assert vars(recorded) == vars(wanted) | {"test": wanted.test or wanted.train}, path
+        recorded, wanted = records.folder(job.row, job.seed).read_config().settings, settings_for(**job.given)
+        counted = {"classes": recorded.classes, "groups": recorded.groups}
+        assert vars(recorded) == vars(wanted) | {"test": wanted.test or wanted.train} | counted, path
 
 
 def test_committed_tables_are_a_function_of_the_committed_records(tmp_path):
@@ -64,15 +68,15 @@ def test_quick_mode_makes_every_output_from_shared_runs_on_glyphs(quick):
 
 def test_recorded_runs_are_skipped_and_a_missing_record_is_restored(quick):
     before = (quick / "results/pre_update_accuracy.md").read_text()
-    shutil.rmtree(quick / "results/records/anil_omniglot")
+    shutil.rmtree(quick / "results/records/anil_dropout_omniglot")
     _, err = call("reproduce", "pre_update_accuracy", "--quick", cwd=quick.parent.parent)
-    assert (err.count("already recorded"), err.count("done")) == (4, 1)
+    assert (err.count("already recorded"), err.count("done")) == (1, 1)
     assert "Training" not in err
     assert (quick / "results/pre_update_accuracy.md").read_text() == before
 
 
 def test_report_compares_any_run_folders(quick, tmp_path):
-    for name, row in (("_a$1", "protonet_omniglot"), ("=b%", "protonet_dropout_omniglot"), ("c", "knn")):
+    for name, row in (("_a$1", "anil_omniglot"), ("=b%", "anil_dropout_omniglot"), ("c", "knn")):
         shutil.copytree(quick / "results/records" / row / "seed0", tmp_path / name)
     out, _ = call("report", "_a$1", "=b%", "c", cwd=tmp_path)
     accuracy = pd.read_csv(tmp_path / "=b%/metrics.csv")["accuracy"][0]

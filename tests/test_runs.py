@@ -9,12 +9,11 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tfmeta.engine import checkpoint
-from tfmeta.engine.evaluator import Evaluator
-from tfmeta.engine.jobs import complete_run, evaluate_run
+from tfmeta.engine.episode_evaluator import EpisodeEvaluator
+from tfmeta.engine.jobs import build_evaluator, complete_run, evaluate_run
 from tfmeta.engine.plan import plan_run
 from tfmeta.engine.trainer import Trainer
 from tfmeta.errors import DivergedError, InputError
-from tfmeta.methods import build_learner
 from tfmeta.run_folder import RunFolder
 
 SMALL = {"way": 5, "query": 2, "filters": 8, "steps": 30, "eval_every": 10, "val_episodes": 20, "episodes": 50}
@@ -83,7 +82,7 @@ def test_validation_selects_the_weights(tmp_path, monkeypatch):
         weights.append(np.concatenate([weight.ravel() for weight in self.learner.get_weights()]))
         return np.full((episodes, 1), next(scores))
 
-    monkeypatch.setattr(Evaluator, "accuracies", scripted)
+    monkeypatch.setattr(EpisodeEvaluator, "accuracies", scripted)
     assert json.loads(run(tmp_path, **SMALL).training.read_text())["selected_step"] == 20
     assert [(tested == weights[-1]).all() for tested in weights[:-1]] == [False, True, False]
 
@@ -121,7 +120,7 @@ def test_two_processes_cannot_train_in_one_folder(tmp_path):
 
 
 def test_evaluating_a_run_repeats_its_test_and_shifts_keep_the_episodes(finished):
-    metrics, _ = evaluate_run(finished, {"shift": ("shear",)}, finished.path)
+    metrics = evaluate_run(finished, {"shift": ("shear",)}, finished.path)["metrics"]
     clean, by_level = metrics.iloc[0], metrics[1:].set_index("level")["accuracy"]
     assert clean["accuracy"] == pytest.approx(pd.read_csv(finished.metrics)["accuracy"][0], abs=1e-6)
     assert by_level[0] == clean["accuracy"] != by_level[1]
@@ -129,17 +128,17 @@ def test_evaluating_a_run_repeats_its_test_and_shifts_keep_the_episodes(finished
 
 def test_the_interval_is_over_episodes(tmp_path):
     plan = plan_run({"model": "knn", "episodes": 400}, tmp_path)
-    evaluator, (sampler,) = Evaluator(build_learner(plan.settings)), plan.tests
+    evaluator, (sampler,) = build_evaluator(plan.config.settings), plan.tests
     images = sampler.data.images(sampler.positions(range(400))).reshape(400, 30, -1) / 255
     nearest = np.stack([np.square(images[:, 5:] - images[:, [k]]).sum(-1) for k in range(5)], -1).argmin(-1)
     scores = (nearest == np.arange(5).repeat(5)).mean(1)
-    row = evaluator.report([sampler]).metrics.iloc[0]
+    row = evaluator.report([sampler])["metrics"].iloc[0]
     assert (row["accuracy"], row["ci95"]) == pytest.approx((scores.mean(), 1.96 * scores.std(ddof=1) / 20), abs=2e-4)
 
 
 def test_each_test_image_is_embedded_once_however_many_episodes(tmp_path, glyphs):
     plan = plan_run({"filters": 4}, tmp_path)
-    evaluator = Evaluator(build_learner(plan.settings))
+    evaluator = build_evaluator(plan.config.settings)
     embed, counts = evaluator._embed, []
     evaluator._embed = lambda images: counts.append(len(images)) or embed(images)
     evaluator.accuracies(plan.tests[0], 10_000)

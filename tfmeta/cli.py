@@ -1,6 +1,5 @@
 """What the commands share: flags made from `Settings`, and errors shown as one message."""
 
-import dataclasses
 import logging
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -12,11 +11,10 @@ from absl import logging as absl_logging
 
 from tfmeta.errors import DivergedError, InputError
 from tfmeta.methods import METHODS
-from tfmeta.settings import Names, Settings, as_text
+from tfmeta.settings import FLAGS, Names, as_text
 
 flags.disclaim_key_flags()  # so that --help lists the flags defined here as the command's own
 
-_FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 _DEFINE: dict[Any, Callable[..., Any]] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
@@ -27,13 +25,13 @@ _DEFINE: dict[Any, Callable[..., Any]] = {
 
 
 def define_settings(values: flags.FlagValues = flags.FLAGS) -> None:
-    for name in _FIELDS:
+    for name in FLAGS:
         define_setting(name, _help(name), values)
 
 
 def define_setting(name: str, text: str, values: flags.FlagValues = flags.FLAGS) -> None:
     """The flag has no default, so that `given` can tell what the user chose."""
-    _DEFINE[_FIELDS[name].type](name, None, text, flag_values=values)
+    _DEFINE[FLAGS[name].type](name, None, text, flag_values=values)
 
 
 def define_data_dir() -> None:
@@ -50,7 +48,7 @@ def data_dir() -> Path:
 
 def given(values: flags.FlagValues = flags.FLAGS) -> dict[str, Any]:
     """The settings that were set by a flag."""
-    chosen = {name: values[name].value for name in _FIELDS if name in values and values[name].value is not None}
+    chosen = {name: values[name].value for name in FLAGS if name in values and values[name].value is not None}
     return {name: tuple(filter(None, v)) if isinstance(v, list) else v for name, v in chosen.items()}
 
 
@@ -105,9 +103,12 @@ def _refuse(arguments: Sequence[str]) -> None:
 
 
 def _help(name: str) -> str:
-    field = _FIELDS[name]
+    field = FLAGS[name]
     choices = METHODS if name == "model" else field.metadata.get("choices", ())
-    own = [f"{model}: {method.defaults[name]}" for model, method in METHODS.items() if name in method.defaults]
+    models_with: dict[object, list[str]] = {}
+    for model, method in METHODS.items():
+        models_with.setdefault(method.defaults.get(name, field.default), []).append(model)
+    own = [f"{', '.join(models)}: {value}" for value, models in models_with.items() if value != field.default]
     defaults = "; ".join([as_text(field.default), *own])
     return (
         field.metadata["help"] + f" Choices: {', '.join(choices)}." * bool(choices) + f" [{defaults}]" * bool(defaults)

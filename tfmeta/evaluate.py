@@ -13,8 +13,9 @@ from absl import flags
 from tfmeta import cli, process
 from tfmeta.errors import InputError
 
+_STREAMS = 20
 _RUN_DIR = flags.DEFINE_string("run_dir", None, "The folder of a finished run.")
-_OUT = flags.DEFINE_string("out", None, "A CSV file to write, laid out as metrics.csv.")
+_OUT = flags.DEFINE_string("out", None, "A CSV file to write, laid out as metrics.csv. Other tables go beside it.")
 cli.define_data_dir()
 cli.define_setting("test", "Test sets: names, folder:PATH or tfds:NAME.")
 cli.define_setting("split", "The classes to test on: test or val.")
@@ -26,12 +27,15 @@ cli.define_setting("episodes", "Episodes per data set.")
 cli.define_setting("seed", "Chooses the episodes.")
 cli.define_setting("norm", "Whose batch-norm moments a task uses: running, support or transductive.")
 cli.define_setting("inner_steps", "Gradient steps on the support set.")
+cli.define_setting("batch_size", "ARM: images in a test batch, and examples in a stream.")
+cli.define_setting("streams", f"ARM: test batches per group to replay one example at a time. Default: {_STREAMS}.")
+cli.define_setting("stream_memory", "ARM: a stream keeps a moving average over this many examples; 0 keeps all.")
 
 
 def main(_: Sequence[str]) -> None:
     process.tune()
     from tfmeta.engine.jobs import evaluate_run
-    from tfmeta.reporting.terminal import accuracy_table
+    from tfmeta.reporting.terminal import describe
     from tfmeta.run_folder import RunFolder, write_csv
 
     if not _RUN_DIR.value:
@@ -40,13 +44,14 @@ def main(_: Sequence[str]) -> None:
     out = Path(_OUT.value).expanduser() if _OUT.value else None
     if out and (out.is_dir() or out.resolve() in [file.resolve() for file in folder.files]):
         raise InputError(f"--out={out} is a folder, or one of the run's own files. Name a new CSV file.")
-    given = {"shift": ()} | cli.given()
+    given = {"shift": (), "streams": _STREAMS} | cli.given()
     if "query" in given:
         given["test_query"] = given["query"]
-    metrics, stages = evaluate_run(folder, given, cli.data_dir())
-    print(accuracy_table(metrics, stages))
+    tables = evaluate_run(folder, given, cli.data_dir())
+    print(describe(tables))
     if out:
-        write_csv(out, metrics)
+        for name, table in tables.items():
+            write_csv(out if name == "metrics" else out.with_stem(f"{out.stem}_{name}"), table)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from tfmeta.errors import InputError
 
 cli.define_data_dir()
 _OUT = flags.DEFINE_string("out", None, "Holds results/, plots/ and runs/. Default: here, or runs/quick with --quick.")
-_QUICK = flags.DEFINE_boolean("quick", False, "Only check that all of it works: one seed and a few steps on glyphs.")
+_QUICK = flags.DEFINE_boolean("quick", False, "Only check that all of it works: a few steps of a few rows, on glyphs.")
 _WORKERS = flags.DEFINE_integer("workers", 1, "Runs at a time. They share the cores.", lower_bound=1)
 
 

@@ -22,14 +22,13 @@ def main(_: Sequence[str]) -> None:
     process.tune()
     from tfmeta.engine.jobs import complete_run
     from tfmeta.engine.plan import plan_run
-    from tfmeta.reporting.terminal import accuracy_table
-    from tfmeta.run_folder import RunFolder, default_name, read_csv
+    from tfmeta.reporting.terminal import describe
+    from tfmeta.run_folder import RunFolder, default_name
 
     plan = plan_run(cli.given(), cli.data_dir())
-    folder = RunFolder(Path(_RUN_DIR.value or f"runs/{default_name(plan.settings, plan.data)}").expanduser())
+    folder = RunFolder(Path(_RUN_DIR.value or f"runs/{default_name(plan.config)}").expanduser())
     complete_run(plan, folder)
-    stages = read_csv(folder.inner_steps) if folder.inner_steps.exists() else None
-    print(accuracy_table(read_csv(folder.metrics), stages))
+    print(describe(folder.read_tables()))
     print(f"\nRun folder: {folder.path}")
 
 

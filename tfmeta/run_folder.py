@@ -10,7 +10,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import pandas as pd
@@ -24,6 +24,16 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "numpy", "pillow")
 
 
+_TABLES = ("inner_steps", "unadapted", "streaming", "metrics")  # in the order written: metrics mark a finished run
+
+
+class Config(NamedTuple):
+    settings: Settings
+    data: dict[str, dict[str, Any]]  # each set's fingerprint and counts
+    seen: dict[str, str]  # for a user's own sets: one picture's digest for each class or group used -> its split
+    class_names: list[str]  # of a model with fixed classes
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,55 +43,65 @@ class RunFolder:
         self.model = path / "model.keras"
         self.history = path / "history.csv"
         self.training = path / "training.json"
-        self.inner_steps = path / "inner_steps.csv"
-        self.metrics = path / "metrics.csv"  # written last
+        self.tables = {name: path / f"{name}.csv" for name in _TABLES}
+        self.metrics = self.tables["metrics"]
+
+    @property
+    def record_files(self) -> list[Path]:
+        """The small files, from which tables and plots are made."""
+        return [self.config, self.history, self.training, *self.tables.values()]
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in vars(self).values() if path != self.path]
+        return [self.checkpoint, self.tensorboard, self.model, *self.record_files]
 
     @property
     def finished(self) -> bool:
         return self.metrics.exists()
 
-    def read_config(self) -> dict[str, Any]:
+    def read_config(self) -> Config:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}.")
         try:
             config = json.loads(self.config.read_bytes())
             if config["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{self.path} was written by a newer tfmeta. Upgrade tfmeta to open it.")
-            return config | {"settings": Settings(**config["settings"])}
+            return Config(Settings(**config["settings"]), config["data"], config["seen"], config["class_names"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.config} is damaged, or not from tfmeta ({error!r}).") from None
 
-    def write_config(self, settings: Settings, data: Mapping[str, Any], seen: Mapping[str, str]) -> None:
+    def write_config(self, config: Config) -> None:
         versions = {"tfmeta": __version__, "python": platform.python_version()}
-        config = {
+        stored = {
             "format_version": FORMAT_VERSION,
-            "command": shlex.join(["python", "-m", "tfmeta.run", *settings.as_flags()]),
-            "settings": dataclasses.asdict(settings),
-            "data": data,
-            "seen_classes": seen,
+            "command": shlex.join(["python", "-m", "tfmeta.run", *config.settings.as_flags()]),
+            **config._asdict(),
+            "settings": dataclasses.asdict(config.settings),
             "versions": versions | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         }
-        write_json(self.config, config)
+        write_json(self.config, stored)
 
-    def check_holds(self, settings: Settings, data: Mapping[str, Any]) -> None:
+    def read_tables(self) -> dict[str, pd.DataFrame]:
+        return {name: read_csv(path) for name, path in self.tables.items() if path.exists()}
+
+    def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        for name in sorted(tables, key=_TABLES.index):
+            write_csv(self.tables[name], tables[name])
+
+    def check_holds(self, config: Config) -> None:
         """Raises unless the folder is unused, or holds the run with these settings and this data."""
         if not self.config.exists():
             if taken := [file.name for file in self.files if file.exists()]:
                 raise InputError(f"{self.path} already has {taken[0]} but is not a run. Choose another --run_dir.")
-            return
-        if changes := self.changes(settings, data):
+        elif changes := self.changes(config):
             raise InputError(f"{self.path} holds a different run ({'; '.join(changes)}). Choose another --run_dir.")
 
-    def changes(self, settings: Settings, data: Mapping[str, Any]) -> list[str]:
+    def changes(self, config: Config) -> list[str]:
         """How these settings and this data differ from the folder's."""
-        config = self.read_config()
-        old, new = dataclasses.asdict(config["settings"]), dataclasses.asdict(settings)
+        own = self.read_config()
+        old, new = dataclasses.asdict(own.settings), dataclasses.asdict(config.settings)
         changes = [f"--{key} was {as_text(old[key])}, is {as_text(new[key])}" for key in new if old[key] != new[key]]
-        return changes or [f"the images of {name} changed" for name in data if config["data"][name] != data[name]]
+        return changes or [f"the images of {name} changed" for name in own.data if own.data[name] != config.data[name]]
 
     @contextlib.contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
@@ -94,8 +114,9 @@ class RunFolder:
             yield
 
 
-def default_name(settings: Settings, data: Mapping[str, Any]) -> str:
+def default_name(config: Config) -> str:
     """Readable, and different for different settings or data."""
+    settings, data, *_ = config
     sets = "+".join(re.sub(r"[^\w.-]+", "_", Path(name).name)[:20] for name in settings.train[:4])
     fingerprints = [description["fingerprint"] for description in data.values()]
     return f"{settings.model}-{sets}-{hashlib.sha256(repr([settings, fingerprints]).encode()).hexdigest()[:8]}"
@@ -103,16 +124,20 @@ def default_name(settings: Settings, data: Mapping[str, Any]) -> str:
 
 def read_csv(path: Path) -> pd.DataFrame:
     try:
-        return pd.read_csv(path)
+        return pd.read_csv(path, keep_default_na=False, na_values=[""])  # NA may be a name
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}).") from None
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     with replacing(path) as partial:
-        table.to_csv(partial, index=False, float_format="%.6g", lineterminator="\n")
+        table.map(_not_a_formula).to_csv(partial, index=False, float_format="%.6g", lineterminator="\n")
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(value, indent=1) + "\n")
+
+
+def _not_a_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,4 +1,4 @@
-"""Everything that decides the outcome of a run. Each field is also a flag of `tfmeta.run`."""
+"""Everything that decides the outcome of a run. Each field with a help text is also a flag of `tfmeta.run`."""
 
 import dataclasses
 import math
@@ -8,7 +8,6 @@ from typing import Any
 from tfmeta.errors import InputError, unknown_name
 
 Names = tuple[str, ...]
-MAX_PIXELS_PER_STEP = 2**27
 
 
 def _field(default: Any, text: str, **limits: Any) -> Any:
@@ -34,23 +33,33 @@ class Settings:
     test_way: int = _field(5, "Classes in a test episode. Follows --way if that is given.", within=(2, 10_000))
     test_shot: int = _field(1, "Support images per class in testing. Follows --shot.", within=(1, 1_000))
     test_query: int = _field(5, "Query images per class in testing. Follows --query.", within=(1, 1_000))
-    tasks: int = _field(1, "Episodes in a step. The default is at least one per training set.", within=(1, 10_000))
+    tasks: int = _field(
+        1, "Episodes or groups in a step; by default at least one per training set.", within=(1, 10_000)
+    )
     pool: int = _field(
         0,
         "A step's tasks share the images of this many classes (at least --way, at most all). With 0, "
         "the default if --tasks is given, each task has its own.",
         within=(0, 10_000),
     )
-    batch_size: int = _field(50, "Images in one group's batch. Few-shot methods ignore it.", within=(1, 100_000))
+    batch_size: int = _field(50, "ARM: images in one group's batch.", within=(1, 100_000))
+    sampler: str = _field(
+        "groups", "ARM: how training batches are drawn.", choices=("groups", "upweighted", "shuffled")
+    )
 
     steps: int = _field(2000, "Training steps.", within=(0, 10_000_000))
     seed: int = _field(0, "The one seed, for weights, tasks and noise.", within=(0, 2**31 - 1))
-    learning_rate: float = _field(0.01, "Adam's peak rate, on a cosine schedule.", within=(1e-12, 1e3))
+    learning_rate: float = _field(0.01, "Adam's peak rate.", within=(1e-12, 1e3))
+    schedule: str = _field("cosine", "How the rate changes over --steps.", choices=("cosine", "constant"))
     eval_every: int = _field(250, "Steps between validations; 0 for none.", within=(0, 10_000_000))
     val_episodes: int = _field(300, "Episodes per data set in a validation.", within=(1, 1_000_000))
     episodes: int = _field(2000, "Test episodes per data set.", within=(2, 1_000_000))
 
-    backbone: str = _field("conv4", "The network.", choices=("conv4",))
+    backbone: str = _field(
+        "conv4",
+        "The network: conv4 for few-shot methods, the others for ARM.",
+        choices=("conv4", "convnet", "convnet_small"),
+    )
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
     standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
     unit_features: bool = _field(False, "Scale each feature vector to a fixed length.")
@@ -59,12 +68,26 @@ class Settings:
     )
     dropout: float = _field(0.0, "Dropout rate after each block.", within=(0, 0.99))
     l1: float = _field(0.0, "Weight of the kernels' summed absolute values.", within=(0, 1e3))
+    weight_decay: float = _field(0.0, "Weight of half the summed squares of all parameters.", within=(0, 1e3))
     beta: float = _field(0.0, "Meta-regularization: weight of the KL term against the mean loss.", within=(0, 1e3))
     rho: float = _field(-5.0, "With --beta, each weight's sigma starts at softplus(rho).", within=(-100, 5))
 
     inner_steps: int = _field(2, "Gradient steps on the support set.", within=(0, 1_000))
-    inner_rate: float = _field(0.4, "Starting value of the learned inner rates.", within=(1e-12, 1e3))
+    inner_rate: float = _field(
+        0.4, "The inner rate. Few-shot methods learn theirs, starting from it.", within=(1e-12, 1e3)
+    )
     first_order: bool = _field(False, "Leave out the inner loop's second derivatives.")
+
+    context_channels: int = _field(12, "Channels of arm_cml's context. The default for femnist is 1.", within=(1, 256))
+    robust_rate: float = _field(0.01, "The rate of drnn's group weights.", within=(0, 1e3))
+    streams: int = _field(0, "ARM: test batches per group to replay one example at a time.", within=(0, 100_000))
+    stream_memory: int = _field(
+        0, "ARM: a stream keeps a moving average over this many examples; 0 keeps all.", within=(0, 10**7)
+    )
+
+    # Counted in the training data, for models with fixed classes. They have no flag.
+    classes: int = 0
+    groups: int = 0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -75,15 +98,6 @@ class Settings:
             _check(field.name, value, field.metadata)
         if not self.train:
             raise InputError("--train names no data set.")
-        if self.images_per_step * self.image_size**2 > MAX_PIXELS_PER_STEP:
-            raise InputError(
-                f"A step of {self.images_per_step:,} images at --image_size={self.image_size} is past the limit of "
-                f"{MAX_PIXELS_PER_STEP:,} pixels. Lower --tasks, --way, --shot or --query."
-            )
-
-    @property
-    def images_per_step(self) -> int:
-        return (self.pool * len(self.train) or self.tasks * self.way) * (self.shot + self.query)
 
     @property
     def channels(self) -> int:
@@ -91,7 +105,10 @@ class Settings:
 
     def as_flags(self) -> list[str]:
         """The command-line arguments that give exactly these settings."""
-        return [f"--{name}={as_text(value)}" for name, value in dataclasses.asdict(self).items()]
+        return [f"--{name}={as_text(value)}" for name, value in dataclasses.asdict(self).items() if name in FLAGS]
+
+
+FLAGS = {field.name: field for field in dataclasses.fields(Settings) if field.metadata}
 
 
 def as_text(value: object) -> str:

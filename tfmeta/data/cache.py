@@ -18,11 +18,13 @@ from tqdm import tqdm
 from tfmeta.atomic import replacing
 from tfmeta.data import files, images
 from tfmeta.data.images import Picture, Shape
+from tfmeta.errors import InputError
 
 _VERSION = 1  # raise it when decoding changes
 _log = logging.getLogger(__name__)
 
 Entry = tuple[str, Picture | bytes]  # a path with its picture or, for a file of labels, its content
+Decoder = Callable[[Iterable[tuple[str, bytes]], Shape], Iterable[Entry]]  # from paths and their content
 
 
 class Pictures(NamedTuple):
@@ -35,15 +37,21 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("tfmeta")
 
 
-def read_pictures(root: Path, sources: Sequence[Path], pattern: str, shape: Shape) -> Pictures:
+def image_files(contents: Iterable[tuple[str, bytes]], shape: Shape) -> Iterator[Entry]:
+    for path, content in contents:
+        is_image = re.search(images.IMAGE_FILE, path)
+        yield PurePosixPath(path).as_posix(), images.decode(content, path, shape) if is_image else content
+
+
+def read_pictures(
+    root: Path, sources: Sequence[Path], pattern: str, shape: Shape, decoder: Decoder = image_files
+) -> Pictures:
     """Decodes `sources`, which are files below `root`. Of an archive, the members that match are read."""
-
-    def decode() -> Iterator[Entry]:
-        for path, content in files.read(root, sources, pattern):
-            name, is_image = f"{path} in {root}", re.search(images.IMAGE_FILE, path)
-            yield PurePosixPath(path).as_posix(), images.decode(content, name, shape) if is_image else content
-
-    return cached(root.name, [str(root.resolve()), pattern], sources, shape, decode)
+    try:
+        key = [str(root.resolve()), pattern]
+        return cached(root.name, key, sources, shape, lambda: decoder(files.read(root, sources, pattern), shape))
+    except InputError as error:
+        raise InputError(f"In {root}: {error}") from None
 
 
 def cached(

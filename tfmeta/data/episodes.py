@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfmeta.data.image_set import ImageSet
+from tfmeta.data.image_set import SPLITS, ImageSet
 from tfmeta.data.task import Batch, Task
 from tfmeta.errors import InputError
 
 _BLOCK = 256  # episodes drawn at once from one generator
+_CALIBRATION_BATCHES, _CALIBRATION_BATCH = 8, 128
 
 
 class Episode(NamedTuple):
@@ -104,12 +105,17 @@ class Mixture:
         chosen = [side.reshape(len(pools), self._pool, -1)[turns, classes] for side in sides]
         return np.hstack([side.reshape(self._tasks, -1) for side in chosen])
 
-    def sample(self, count: int) -> np.ndarray:
-        """Random images [count, H, W, C], from the sets in turn."""
-        random = np.random.default_rng(self._seed)
+    def calibration(self) -> list[np.ndarray]:
+        """Equally large batches of random images, each with every set in it."""
+        random, count = np.random.default_rng(self._seed), _CALIBRATION_BATCHES * _CALIBRATION_BATCH
         each = count // len(self._samplers) + 1
         parts = np.stack([s.data.images(random.integers(len(s.data.index), size=each)) for s in self._samplers], 1)
-        return parts.reshape(-1, *parts.shape[2:])[:count]
+        return np.split(parts.reshape(-1, *parts.shape[2:])[:count], _CALIBRATION_BATCHES)
+
+    def example(self) -> np.ndarray:
+        """The first task's images [columns, rows, H, W, C], a class to a column, with its support on top."""
+        images, tasks, _ = self.batch(0)
+        return images[np.hstack([side[0].reshape(self.episode.way, -1) for side in (tasks.support, tasks.query)])]
 
 
 def _distinct(random: np.random.Generator, limits: np.ndarray, count: int) -> np.ndarray:
@@ -125,7 +131,7 @@ def _distinct(random: np.random.Generator, limits: np.ndarray, count: int) -> np
 def _check(data: ImageSet, episode: Episode, stream: str) -> None:
     way, shot, query = episode
     flag = "--" if stream == "train" else "--test_"
-    purpose = {"train": "training", "val": "validation", "test": "testing"}[stream]
+    purpose = SPLITS[stream]
     room = most_queries(data, shot)
     if len(room) < way:
         advice = f"Use {flag}way={len(room)} or less." if len(room) > 1 else "It needs more classes."

@@ -49,21 +49,21 @@ def _read_archive(file: Path, pattern: str) -> Iterator[tuple[str, bytes]]:
             with zipfile.ZipFile(file) as archive:
                 for entry in archive.infolist():
                     if _wanted(name := entry.filename.replace("\\", "/"), pattern):
-                        _check_size(f"{name} in {file}", entry.file_size)
+                        _check_size(f"{name} in {file.name}", entry.file_size)
                         yield name, archive.read(entry)
         else:
             with tarfile.open(file) as tape:
                 for member in tape:
                     if not member.isdir() and _wanted(member.name, pattern) and (stream := tape.extractfile(member)):
-                        _check_size(f"{member.name} in {file}", member.size)
+                        _check_size(f"{member.name} in {file.name}", member.size)
                         yield _printable(member.name), stream.read()
                 # tarfile takes a cut or damaged header for the end. A whole archive ends in zeros.
                 if set(tape.fileobj.read(2**20)) != {0}:  # type: ignore[call-arg]
                     raise tarfile.ReadError("it has no end marker")
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-        raise InputError(f"The archive {file} is damaged or incomplete ({str(error).splitlines()[0]}).") from None
+        raise InputError(f"The archive {file.name} is damaged or incomplete ({str(error).splitlines()[0]}).") from None
     except (RuntimeError, KeyError) as error:  # a password, an unknown compression, a link that leads outside
-        raise InputError(f"Cannot read the archive {file}: {error}") from None
+        raise InputError(f"Cannot read the archive {file.name}: {error}") from None
 
 
 def _wanted(path: str, pattern: str) -> bool:

@@ -1,6 +1,5 @@
-"""A user's class folders, unpacked or archived, with or without train/val/test above them."""
+"""A user's class folders, unpacked or archived, perhaps inside group folders, perhaps inside train/val/test."""
 
-import hashlib
 import itertools
 import logging
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ import pandas as pd
 
 from tfmeta.data import files
 from tfmeta.data.cache import read_pictures
-from tfmeta.data.image_set import SPLITS, ImageSet
+from tfmeta.data.image_set import SPLITS, ImageSet, in_hash_order
 from tfmeta.data.images import IMAGE_FILE, Shape
 from tfmeta.errors import InputError
 
@@ -19,7 +18,7 @@ _USUAL_WAY = 5
 _log = logging.getLogger(__name__)
 
 
-def load(path: str, shape: Shape) -> ImageSet:
+def load(path: str, shape: Shape, by_group: bool = False) -> ImageSet:
     root = Path(path).expanduser()
     if not path or not root.exists():
         raise InputError(f"folder:{path} does not exist.")
@@ -37,24 +36,29 @@ def load(path: str, shape: Shape) -> ImageSet:
     if not placed.all():
         _log.warning("Leaving out images that are in no class folder, such as %s", index["path"][~placed].iloc[0])
     index = index[placed].join(pd.DataFrame.from_dict(places, "index", columns=["split", "label"]), on=folder[placed])
+    if by_group:
+        group, _, label = (index["label"].str.rpartition("/")[part] for part in range(3))
+        if (group == "").any():
+            raise InputError(f"folder:{path} has no groups. Lay it out as group/class/image, with 2 or more groups.")
+        return complete_splits(ImageSet.of(f"folder:{path}", pixels, index.assign(group=group, label=label)), "group")
     if index.groupby("label")["split"].nunique().max() > 1:
         _log.warning("The splits of folder:%s share classes. A test needs unseen ones, so they are split anew.", path)
         index["split"] = "train"
     return complete_splits(ImageSet.of(f"folder:{path}", pixels, index))
 
 
-def complete_splits(data: ImageSet) -> ImageSet:
-    """Makes the missing one of val and test, or both, from the training classes.
+def complete_splits(data: ImageSet, held_out: str = "label") -> ImageSet:
+    """Makes the missing one of val and test, or both, from the training classes or groups.
 
-    Each takes a fifth of them, and enough for a 5-way episode as long as training keeps as many.
+    Each takes a fifth of them. It takes one group at least, or five classes, as long as training keeps as many.
     """
     index = data.index.copy()
     missing = [split for split in ("test", "val") if not (index["split"] == split).any()]
-    # In order of a hash, because neighbouring names tend to be related classes.
-    labels = sorted(set(index["label"][index["split"] == "train"]), key=lambda s: hashlib.sha256(s.encode()).digest())
-    share = max(len(labels) // 5, min(_USUAL_WAY, len(labels) // (len(missing) + 1)))
+    is_training = index["split"] == "train"
+    names = in_hash_order(index[held_out][is_training])
+    share = max(len(names) // 5, min(_USUAL_WAY if held_out == "label" else 1, len(names) // (len(missing) + 1)))
     for position, split in enumerate(missing):
-        index.loc[index["label"].isin(labels[position * share : (position + 1) * share]), "split"] = split
+        index.loc[is_training & index[held_out].isin(names[position * share : (position + 1) * share]), "split"] = split
     return data.with_index(index)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from tfmeta.data.cache import Entry, cached
+from tfmeta.data.folder import complete_splits
 from tfmeta.data.image_set import ImageSet, split_by_number
 from tfmeta.data.images import Shape, fit
 
@@ -28,6 +29,12 @@ def load(data_dir: Path, shape: Shape) -> ImageSet:
     splits = {name: split_by_number(position) for position, name in enumerate(label.unique())}
     # A font is a source too, so a query is never its support in another pose.
     return ImageSet.of("glyphs", pixels, index.assign(label=label, group=font, source=font, split=label.map(splits)))
+
+
+def load_by_font(data_dir: Path, shape: Shape) -> ImageSet:
+    """Every character in every split, with whole fonts held out."""
+    data = load(data_dir, shape)
+    return complete_splits(data.with_index(data.index.assign(split="train")), "group")
 
 
 def _draw_all(paths: list[Path], shape: Shape) -> Iterator[Entry]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-SPLITS = ("train", "val", "test")
+SPLITS = {"train": "training", "val": "validation", "test": "testing"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,3 +76,8 @@ class ImageSet:
 def split_by_number(number: int) -> str:
     """One class in five is for testing and one for validation."""
     return {1: "test", 3: "val"}.get(number % 5, "train")
+
+
+def in_hash_order(names: Iterable[str]) -> list[str]:
+    """A fixed shuffle, for making splits: neighbours in the alphabet tend to be related."""
+    return sorted(set(names), key=lambda name: hashlib.sha256(name.encode()).digest())

@@ -11,7 +11,7 @@ import platformdirs
 import requests
 
 from tfmeta.data import files
-from tfmeta.data.cache import Pictures, cache_dir, read_pictures
+from tfmeta.data.cache import Decoder, Pictures, cache_dir, image_files, read_pictures
 from tfmeta.data.images import Shape
 from tfmeta.errors import InputError
 from tfmeta.process import load_tensorflow
@@ -44,16 +44,17 @@ class Release(NamedTuple):
         addresses = "".join(f"\n  {download.url}" for download in self.downloads)
         return f"Put {self.what} in {data_dir / self.folder}, packed or unpacked (see --data_dir).{addresses}"
 
-    def read(self, data_dir: Path, shape: Shape) -> Pictures:
+    def read(self, data_dir: Path, shape: Shape, decoder: Decoder = image_files) -> Pictures:
         root, wanted = data_dir / self.folder, f"{self.pattern}|{files.ARCHIVE_FILE}"
         if not (sources := files.find(root, wanted)):
             root = self._download(data_dir)
             sources = files.find(root, wanted)
-        pictures = read_pictures(root, sources, self.pattern, shape)
+        pictures = read_pictures(root, sources, self.pattern, shape, decoder)
         if pictures.index.empty:
             raise InputError(f"{root} holds no image of {self.folder}. {self.advice(data_dir)}")
-        fields = pictures.index["path"].str.extract(self.pattern)
-        return pictures._replace(index=pictures.index.join(fields[list(re.compile(self.pattern).groupindex)]))
+        if columns := list(re.compile(self.pattern).groupindex):
+            pictures.index[columns] = pictures.index["path"].str.extract(self.pattern)[columns]
+        return pictures
 
     def _download(self, data_dir: Path) -> Path:
         if not self.downloads:

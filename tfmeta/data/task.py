@@ -22,3 +22,4 @@ class Batch(NamedTuple):
 
     images: Any  # uint8 [N, H, W, C]
     tasks: Task  # a stack, with positions in `images` as its support and query
+    groups: Any = None  # if the method knows groups: each query's, as a number

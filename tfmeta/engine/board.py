@@ -8,10 +8,9 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from tfmeta.data.task import Batch
 from tfmeta.settings import Settings, as_text
 
-_MOST_SHOWN = 20  # classes of the sample episode, and images of each
+_MOST_SHOWN = 20  # rows and columns of the sample episode
 
 
 class Board:
@@ -23,13 +22,11 @@ class Board:
         with self._writer.as_default():
             hparams.hparams({name: as_text(value) if isinstance(value, tuple) else value for name, value in values})
 
-    def episode(self, batch: Batch) -> None:
-        """The first task, a class to a column: its support images on top, then its queries."""
-        images, tasks = batch
-        way, (_, _, width, channels) = tasks.support_labels.shape[-1], images.shape
-        positions = np.hstack([side[0].reshape(way, -1) for side in (tasks.support, tasks.query)])
-        grid = images[positions[:_MOST_SHOWN, :_MOST_SHOWN]]
-        sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, -1, len(grid) * width, channels)
+    def episode(self, grid: np.ndarray) -> None:
+        """Shows images [columns, rows, H, W, C]."""
+        grid = grid[:_MOST_SHOWN, :_MOST_SHOWN]
+        columns, rows, height, width, _ = grid.shape
+        sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, rows * height, columns * width, -1)
         with self._writer.as_default():
             tf.summary.image("sample_episode", sheet, step=0)
 

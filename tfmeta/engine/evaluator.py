@@ -1,98 +1,28 @@
-"""Testing a learner on episodes. No variable changes."""
+"""What the trainer and the commands need of a test protocol."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
-from tfmeta.data.episodes import EpisodeSampler
-from tfmeta.data.image_set import ImageSet
-from tfmeta.data.shifts import SHIFTS, shifted
-from tfmeta.data.task import Task
-from tfmeta.methods.learner import Learner, accuracy
-
-_PIXELS_AT_ONCE = 128 * 28 * 28  # embedded together: few enough for the activations to stay in cache
-_VALUES_AT_ONCE = 2**21  # of embeddings, gathered into episodes together
-_POSITIONS_AT_ONCE = 2**23
-
-Warp = Callable[[np.ndarray], np.ndarray]
-
-
-class Report(NamedTuple):
-    metrics: pd.DataFrame  # the rows of metrics.csv
-    stages: pd.DataFrame  # accuracy before and after each inner step; empty if adaptation has no stages
+from tfmeta.methods.learner import Learner
 
 
 class Evaluator:
+    """Tests a learner. No variable changes."""
+
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self._embed = tf.function(lambda images: learner.embed(learner.start(), images), autograph=False)
-        self._solve_compiled = tf.function(learner.solve_in_stages, jit_compile=True, autograph=False)
-        self._scorer = functools.cache(self._trace_scorer)
 
-    def embed(self, data: ImageSet, positions: np.ndarray, warp: Warp | None = None) -> np.ndarray:
-        size, embedded = max(1, _PIXELS_AT_ONCE // self.learner.settings.image_size**2), []
-        for batch in _batches(positions, size):
-            images = data.images(np.resize(batch, size))  # all of one shape, which is compiled once
-            embedded.append(self._embed(warp(images) if warp else images).numpy()[: len(batch)])
-        return np.concatenate(embedded)
+    def validate(self, tests: Sequence[Any]) -> tuple[float, dict[str, float]]:
+        """The score that selects the weights, and the figures for the log."""
+        raise NotImplementedError
 
-    def accuracies(self, sampler: EpisodeSampler, episodes: int, warp: Warp | None = None) -> np.ndarray:
-        """[episodes, stages] for the sampler's first episodes."""
-        way, shot, query = sampler.episode
-        scores = []
-        for indices in _batches(np.arange(episodes), _POSITIONS_AT_ONCE // (way * (shot + query))):
-            positions = sampler.positions(indices)
-            used = np.bincount(positions.ravel()) > 0
-            embedded = self.embed(sampler.data, np.flatnonzero(used), warp)
-            episodes_at_once = _VALUES_AT_ONCE // (positions.shape[1] * embedded[0].size)
-            for rows in _batches((np.cumsum(used) - 1)[positions], episodes_at_once):
-                tasks = sampler.episode.task(embedded[rows])
-                specs = Task(*(tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in tasks))
-                scores.append(self._scorer(specs)(tasks).numpy())
-        return np.concatenate(scores).astype(np.float64)
-
-    def report(self, samplers: Sequence[EpisodeSampler]) -> Report:
-        """Tests on each set, clean and at every level of the settings' shifts, always on the same episodes."""
-        settings = self.learner.settings
-        metrics, stages = [], []
-        for sampler in samplers:
-            clean = self.accuracies(sampler, settings.episodes)
-            scores = {("none", 0.0): clean}
-            for shift in settings.shift:
-                for level in SHIFTS[shift].levels:
-                    warp = functools.partial(shifted, shift=shift, level=level)
-                    is_neutral = level == SHIFTS[shift].neutral
-                    scores[shift, level] = clean if is_neutral else self.accuracies(sampler, settings.episodes, warp)
-            name = {"dataset": sampler.data.name}
-            method = {"split": settings.split, "norm": settings.norm, "episodes": settings.episodes}
-            protocol = method | sampler.episode._asdict() | sampler.data.counts()
-            for (shift, level), score in scores.items():
-                metrics.append(name | {"shift": shift, "level": level, "group": "all"} | _mean(score[:, -1]) | protocol)
-            if clean.shape[1] > 1:
-                stages += [name | {"inner_step": step} | _mean(score) for step, score in enumerate(clean.T)]
-        return Report(pd.DataFrame(metrics), pd.DataFrame(stages))
-
-    def _trace_scorer(self, specs: Task) -> Callable[[Task], tf.Tensor]:
-        def score(tasks: Task) -> tf.Tensor:
-            state = self.learner.start()
-            if self.learner.per_task:
-                solve = functools.partial(self._solve_compiled, state)
-                logits = tf.map_fn(solve, tasks, fn_output_signature=tf.float32, parallel_iterations=4)
-            else:
-                logits = tf.vectorized_map(functools.partial(self.learner.solve_in_stages, state), tasks)
-            return accuracy(tasks.query_labels[:, None], logits)
-
-        return tf.function(score, [specs], autograph=False)
+    def report(self, tests: Sequence[Any]) -> dict[str, pd.DataFrame]:
+        """The tables of a test by name: always `metrics`, and others as the method allows."""
+        raise NotImplementedError
 
 
-def _batches(array: np.ndarray, size: int) -> list[np.ndarray]:
+def pieces(array: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(array, range(max(1, size), len(array), max(1, size)))
-
-
-def _mean(scores: np.ndarray) -> dict[str, float]:
-    """The mean over episodes and the half-width of its 95% interval."""
-    return {"accuracy": scores.mean(), "ci95": 1.96 * scores.std(ddof=1) / np.sqrt(len(scores))}

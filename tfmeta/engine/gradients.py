@@ -1,13 +1,14 @@
 """The meta-gradient of one training step."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfmeta.data.task import Batch, Task
 from tfmeta.methods.learner import Learner, State, accuracy, cross_entropy
-from tfmeta.nets.conv4 import subseed
+from tfmeta.nets.noise import subseed
 
 
 class _Outcome(NamedTuple):
@@ -24,7 +25,7 @@ class MetaGradient:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self._compiled = tf.function(self._one_task, jit_compile=True, autograph=False)
+        self._task = tf.function(self._one_task, jit_compile=learner.compiles_tasks, autograph=False)
 
     def __call__(self, batch: Batch, seed: tf.Tensor) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """Gradients for the learner's trainable variables, and the step's figures for the log."""
@@ -43,11 +44,16 @@ class MetaGradient:
         return gradients, {"loss": loss, "cross_entropy": outcome.cross_entropy, "accuracy": outcome.accuracy} | terms
 
     def _together(self, state: State, batch: Batch, seed: tf.Tensor) -> _Outcome:
-        labels = batch.tasks.query_labels
-        return _differentiate(lambda start: self.learner.solve_together(start | {"seed": seed}, batch), state, labels)
+        with _watching(state) as tape:
+            logits = self.learner.solve_together(state | {"seed": seed}, batch)
+            loss = self.learner.objective(batch, logits)
+        return _outcome(tape, state, loss, batch.tasks.query_labels, logits)
 
     def _one_task(self, state: State, task: Task, seed: tf.Tensor) -> _Outcome:
-        return _differentiate(lambda start: self.learner.solve(start | {"seed": seed}, task), state, task.query_labels)
+        with _watching(state) as tape:
+            logits = self.learner.solve(state | {"seed": seed}, task)
+            loss = cross_entropy(task.query_labels, logits)
+        return _outcome(tape, state, loss, task.query_labels, logits)
 
     def _one_by_one(self, state: State, batch: Batch, seed: tf.Tensor) -> _Outcome:
         """A task's activations stay in cache, and memory does not grow with the number of tasks.
@@ -55,21 +61,25 @@ class MetaGradient:
         Tasks overlap in time but are added in order, so the sum is repeatable.
         """
         count = batch.tasks.query.shape[0]
+        overlap = 4 if self.learner.compiles_tasks else 1  # the others are large, and fill the cores alone
 
         def add_task(index: tf.Tensor, total: _Outcome) -> tuple[tf.Tensor, _Outcome]:
             task = Task(*(tf.gather(part, index) for part in batch.tasks))
             task = task.taken_from(lambda positions: tf.gather(batch.images, positions))
-            return index + 1, tf.nest.map_structure(tf.add, total, self._compiled(state, task, subseed(seed, index)))
+            return index + 1, tf.nest.map_structure(tf.add, total, self._task(state, task, subseed(seed, index)))
 
         zero = _Outcome(tf.zeros(()), tf.zeros(()), tf.nest.map_structure(tf.zeros_like, state))
-        _, total = tf.while_loop(lambda index, _: index < count, add_task, (0, zero), parallel_iterations=4)
+        _, total = tf.while_loop(lambda index, _: index < count, add_task, (0, zero), parallel_iterations=overlap)
         return tf.nest.map_structure(lambda value: value / count, total)
 
 
-def _differentiate(logits_from: Callable[[State], tf.Tensor], state: State, labels: tf.Tensor) -> _Outcome:
+@contextlib.contextmanager
+def _watching(state: State) -> Iterator[tf.GradientTape]:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(state)
-        logits = logits_from(state)
-        loss = cross_entropy(labels, logits)
+        yield tape
+
+
+def _outcome(tape: tf.GradientTape, state: State, loss: tf.Tensor, labels: tf.Tensor, logits: tf.Tensor) -> _Outcome:
     gradients = tape.gradient(loss, state, unconnected_gradients="zero")
     return _Outcome(loss, tf.reduce_mean(accuracy(labels, logits)), gradients)

@@ -13,55 +13,61 @@ import pandas as pd
 from tfmeta.atomic import replacing
 from tfmeta.engine.plan import Plan, plan_tests
 from tfmeta.errors import InputError
-from tfmeta.methods import build_learner
+from tfmeta.methods import METHODS, build_learner
 from tfmeta.process import load_tensorflow
 from tfmeta.run_folder import RunFolder, write_csv, write_json
+from tfmeta.settings import Settings
 
 if TYPE_CHECKING:
-    from tfmeta.engine.evaluator import Report
+    from tfmeta.engine.evaluator import Evaluator
 
 
 def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False) -> None:
     """Starts the planned run, resumes it, or finds it finished. `wait` waits for another process that is at it."""
-    folder.check_holds(plan.settings, plan.data)
+    folder.check_holds(plan.config)
     if folder.finished:
         return
     with folder.locked(wait):
-        folder.check_holds(plan.settings, plan.data)  # another process may have started it meanwhile
+        folder.check_holds(plan.config)  # another process may have started it meanwhile
         if not folder.config.exists():
-            folder.write_config(plan.settings, plan.data, plan.seen)
+            folder.write_config(plan.config)
         if not folder.finished:
             _train_and_test(plan, folder, show_progress)
 
 
-def evaluate_run(folder: RunFolder, given: Mapping[str, Any], data_dir: Path) -> "Report":
+def evaluate_run(folder: RunFolder, given: Mapping[str, Any], data_dir: Path) -> dict[str, pd.DataFrame]:
     """Tests a run's selected weights, with the given settings in place of its own."""
     config = folder.read_config()
     if not folder.model.exists():
         raise InputError(f"{folder.path} has no {folder.model.name}. To finish the run, repeat its command.")
-    settings, tests = plan_tests(config["settings"], config["seen_classes"], given, data_dir)
-    load_tensorflow()
-    from tfmeta.engine.evaluator import Evaluator
-
-    learner = build_learner(settings)
+    settings, tests = plan_tests(config, given, data_dir)
+    evaluator = build_evaluator(settings)
     try:
-        learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
+        evaluator.learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
     except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
         raise InputError(f"{folder.model} is damaged, or does not belong to {folder.config}.") from error
-    return Evaluator(learner).report(tests)
+    return evaluator.report(tests)
+
+
+def build_evaluator(settings: Settings) -> "Evaluator":
+    """With a new learner in it."""
+    load_tensorflow()
+    from tfmeta.engine.episode_evaluator import EpisodeEvaluator
+    from tfmeta.engine.group_evaluator import GroupEvaluator
+
+    return (GroupEvaluator if METHODS[settings.model].by_group else EpisodeEvaluator)(build_learner(settings))
 
 
 def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool) -> None:
-    load_tensorflow()
+    settings = plan.config.settings
+    evaluator = build_evaluator(settings)
     from tfmeta.engine.board import Board
-    from tfmeta.engine.evaluator import Evaluator
     from tfmeta.engine.trainer import Trainer
 
-    evaluator = Evaluator(build_learner(plan.settings))
     with contextlib.closing(Board(folder.tensorboard)) as board:
-        board.settings(plan.settings)
+        board.settings(settings)
         if plan.training:
-            board.episode(plan.training.batch(0))
+            board.episode(plan.training.example())
             progress = Trainer(evaluator, plan.training, plan.validation).fit(folder.checkpoint, board, show_progress)
             write_csv(folder.history, pd.DataFrame(progress.history or {"step": []}))
             machine = {"threads": int(os.environ.get("TF_NUM_INTRAOP_THREADS", os.cpu_count() or 1))}
@@ -69,9 +75,7 @@ def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool) -> None:
             write_json(folder.training, cost | machine | {"machine": platform.machine()})
         with replacing(folder.model) as partial:
             evaluator.learner.save(partial)
-        metrics, stages = evaluator.report(plan.tests)
-        clean = metrics[metrics["shift"] == "none"]
-        board.scalars(plan.settings.steps, {f"final/{r.split}/{r.dataset}": r.accuracy for r in clean.itertuples()})
-    if not stages.empty:
-        write_csv(folder.inner_steps, stages)
-    write_csv(folder.metrics, metrics)
+        tables = evaluator.report(plan.tests)
+        final = tables["metrics"].query("shift == 'none' and group == 'all'")
+        board.scalars(settings.steps, {f"final/{row.split}/{row.dataset}": row.accuracy for row in final.itertuples()})
+    folder.write_tables(tables)

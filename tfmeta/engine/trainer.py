@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -10,34 +9,29 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tfmeta.data.episodes import EpisodeSampler, Mixture
+from tfmeta.data.episodes import Mixture
+from tfmeta.data.groups import GroupSampler
 from tfmeta.data.task import Batch
 from tfmeta.engine import checkpoint
 from tfmeta.engine.board import Board
 from tfmeta.engine.checkpoint import Progress
 from tfmeta.engine.evaluator import Evaluator
 from tfmeta.engine.gradients import MetaGradient
+from tfmeta.engine.plan import Tests
 from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
+from tfmeta.settings import Settings
 
 LOG_EVERY = 50
 CHECKPOINT_EVERY = 500  # when there is no validation
-_CALIBRATION_BATCHES, _CALIBRATION_BATCH = 8, 128
 
 
 class Trainer:
-    def __init__(self, evaluator: Evaluator, training: Mixture, validation: Sequence[EpisodeSampler]) -> None:
+    def __init__(self, evaluator: Evaluator, training: Mixture | GroupSampler, validation: Tests) -> None:
         self.evaluator, self.training, self.validation = evaluator, training, validation
         self.learner: Learner = evaluator.learner
-        self.settings = settings = self.learner.settings
-        warmup = settings.steps // 50
-        schedule = keras.optimizers.schedules.CosineDecay(
-            settings.learning_rate / 10,
-            max(1, settings.steps - warmup),
-            warmup_target=settings.learning_rate,
-            warmup_steps=warmup,
-        )
-        self.optimizer = keras.optimizers.Adam(schedule)
+        self.settings = self.learner.settings
+        self.optimizer = keras.optimizers.Adam(_learning_rate(self.settings))
         self.optimizer.build(self.learner.trainable_variables)
         self._best = [keras.Variable(weight.numpy(), trainable=False) for weight in self.learner.weights]
         self._gradient = MetaGradient(self.learner)
@@ -45,7 +39,7 @@ class Trainer:
         self._update = tf.function(lambda gradients: self.optimizer.apply(gradients), jit_compile=True, autograph=False)
         self.step = tf.function(self._step, autograph=False)
         self._calibrate = tf.function(self.learner.calibrate, autograph=False)
-        self._calibration = self._calibration_batches()
+        self._calibration = training.calibration()
 
     def fit(self, path: Path, board: Board, show_progress: bool = True) -> Progress:
         """Trains from the checkpoint at `path`, if there is one, and leaves the selected weights in the learner."""
@@ -99,26 +93,17 @@ class Trainer:
 
     def _validate(self, progress: Progress) -> dict[str, float]:
         self._calibrate(self._calibration)
-        scores = {
-            s.data.name: self.evaluator.accuracies(s, self.settings.val_episodes).mean(0) for s in self.validation
-        }
-        stages = np.mean(list(scores.values()), 0)
-        if stages[-1] >= progress.best_accuracy:
-            progress.best_step, progress.best_accuracy = progress.step, stages[-1]
+        score, figures = self.evaluator.validate(self.validation)
+        if score >= progress.best_accuracy:
+            progress.best_step, progress.best_accuracy = progress.step, score
             for best, weight in zip(self._best, self.learner.weights, strict=True):
                 best.assign(weight)
-        row = {"val/accuracy": stages[-1]}
-        if len(scores) > 1:
-            row |= {f"val/accuracy/{name}": score[-1] for name, score in scores.items()}
-        if len(stages) > 1:
-            row |= {f"val/inner_step_{step}": score for step, score in enumerate(stages)}
-        return row
+        return figures
 
-    def _calibration_batches(self) -> list[np.ndarray]:
-        """A fixed sample of the training images, with every training set in every batch.
 
-        Moments are measured afresh on it before a test. A moving average would lag behind the weights, and
-        would include the dropout and weight noise that testing leaves out.
-        """
-        images = self.training.sample(_CALIBRATION_BATCHES * _CALIBRATION_BATCH)
-        return np.split(images, _CALIBRATION_BATCHES)
+def _learning_rate(settings: Settings) -> float | keras.optimizers.schedules.LearningRateSchedule:
+    if settings.schedule == "constant":
+        return settings.learning_rate
+    warmup, peak = settings.steps // 50, settings.learning_rate
+    decay = max(1, settings.steps - warmup)
+    return keras.optimizers.schedules.CosineDecay(peak / 10, decay, warmup_target=peak, warmup_steps=warmup)

@@ -1,12 +1,13 @@
 """Each experiment: the runs that it needs, and the table or plot that it makes of their records."""
 
+import functools
 import logging
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfmeta.errors import unknown_name
-from tfmeta.reporting import claims, study, study_plots, study_tables
+from tfmeta.reporting import arm, claims, study, study_plots, study_tables
 from tfmeta.reporting.plot import Plot
 from tfmeta.reporting.records import NoRecordsError, Records, Row
 from tfmeta.reporting.table import Table
@@ -45,6 +46,12 @@ EXPERIMENTS = {
     "training_curves": Experiment("Figures 6 and 7", study_plots.training_curves, study.REGULARIZED),
     "omniglot_benchmark": Experiment("Beside published results", study_tables.omniglot_benchmark, study.BENCHMARK, 1),
     "claims": Experiment("The paper's claims, tested", claims.claims, [*study.SHIFTED, *study.CROSS_DOMAIN]),
+    "arm_rotated_mnist": Experiment(
+        "ARM on rotated MNIST", functools.partial(arm.table, arm.MNIST_ROWS), arm.MNIST_ROWS
+    ),
+    "arm_femnist": Experiment("ARM on FEMNIST", functools.partial(arm.table, arm.FEMNIST_ROWS), arm.FEMNIST_ROWS),
+    "arm_groups": Experiment("Accuracy by rotation", arm.groups, arm.PLOTTED),
+    "arm_streaming": Experiment("Accuracy against examples seen", arm.streaming, arm.PLOTTED),
 }
 
 

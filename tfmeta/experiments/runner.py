@@ -1,5 +1,6 @@
 """Running what experiments still lack. A run with a matching record is skipped, and a broken one resumed."""
 
+import itertools
 import logging
 import shutil
 import warnings
@@ -15,7 +16,7 @@ from tfmeta.engine.jobs import complete_run, evaluate_run
 from tfmeta.engine.plan import plan_run
 from tfmeta.errors import DivergedError, InputError
 from tfmeta.experiments.catalog import EXPERIMENTS, Experiment, Retests, records_in
-from tfmeta.methods import METHODS, settings_for
+from tfmeta.methods import METHODS, images_per_step, settings_for
 from tfmeta.reporting.records import Row
 from tfmeta.run_folder import RunFolder, default_name, write_csv
 
@@ -25,7 +26,8 @@ QUICK_DATA = ("glyphs",)
 # One episode shape for all rows, so that most rows share a run.
 _QUICK = {"train": QUICK_DATA, "test": QUICK_DATA, "steps": 10, "eval_every": 5, "val_episodes": 10, "episodes": 10}
 _QUICK |= {"way": 5, "shot": 1, "query": 1, "test_way": 5, "test_shot": 1, "test_query": 1, "tasks": 2, "pool": 0}
-_QUICK |= {"filters": 8, "inner_steps": 1}
+_QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1}
+_QUICK_ROWS = 2  # of each experiment
 _log = logging.getLogger(__name__)
 
 
@@ -38,12 +40,19 @@ class Job(NamedTuple):
     def minutes(self) -> float:
         """A rough cost on 2 cores."""
         settings = settings_for(**self.given)
-        return 0.3 + settings.steps * settings.images_per_step * METHODS[settings.model].milliseconds / 60_000
+        width = settings.filters / settings_for(model=settings.model).filters
+        return (
+            0.3
+            + settings.steps * images_per_step(settings) * width**1.7 * METHODS[settings.model].milliseconds / 60_000
+        )
 
 
 def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]:
     """Each run once, however many experiments need it. All first seeds come before any second."""
-    wanted = {(row, seed): None for e in experiments for row in e.rows for seed in range(1 if quick else e.seeds)}
+    wanted: dict[tuple[Row, int], None] = {}
+    for experiment in experiments:
+        rows, seeds = (list(experiment.rows)[:_QUICK_ROWS], 1) if quick else (experiment.rows, experiment.seeds)
+        wanted |= dict.fromkeys(itertools.product(rows, range(seeds)))
     jobs = []
     for row, seed in sorted(wanted, key=lambda key: key[1]):
         arguments = [f"--flagfile={FLAGS_DIR / row.flagfile}.cfg", f"--seed={seed}"]
@@ -84,16 +93,15 @@ def _complete(job: Job, out: Path, data_dir: Path, show_progress: bool) -> str:
     plan = plan_run(job.given, data_dir)
     record = records_in(out).folder(job.row, job.seed)
     is_whole = record.finished and all((record.path / filename).exists() for filename in job.retests)
-    if is_whole and not record.changes(plan.settings, plan.data):
+    if is_whole and not record.changes(plan.config):
         return "already recorded"
-    run = RunFolder(out / "runs" / default_name(plan.settings, plan.data))
+    run = RunFolder(out / "runs" / default_name(plan.config))
     complete_run(plan, run, show_progress, wait=True)
     for filename, given in job.retests.items():
         if not (run.path / filename).exists():
-            write_csv(run.path / filename, evaluate_run(run, given, data_dir).metrics)
+            write_csv(run.path / filename, evaluate_run(run, given, data_dir)["metrics"])
     shutil.rmtree(record.path, ignore_errors=True)
-    kept = [run.config, run.history, run.training, run.inner_steps, *(run.path / name for name in job.retests)]
-    for file in filter(Path.exists, [*kept, run.metrics]):  # the metrics last: they mark a whole record
+    for file in filter(Path.exists, [*(run.path / name for name in job.retests), *run.record_files]):
         with replacing(record.path / file.name) as partial:
             shutil.copyfile(file, partial)
     return "done"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfmeta.methods.learner import Learner, State
-from tfmeta.nets.conv4 import Conv4, subseed
+from tfmeta.nets.conv4 import Conv4
+from tfmeta.nets.noise import subseed
 from tfmeta.settings import Settings
 
 # Support and query need different dropout masks: both are in label order, so a shared mask would leak labels.
@@ -53,11 +54,9 @@ class FewShotLearner(Learner):
             return query
         return self._run_backbone(state, query, _QUERY, own_moments=self.settings.norm == "transductive")[0]
 
-    def penalty(self) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        return self.backbone.penalty()
-
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        self.backbone.calibrate(batches)
+        weights = self.backbone.draw()
+        self.backbone.store_moments([self.backbone.apply(weights, images, fused=True)[1] for images in batches])
 
     def _run_backbone(self, state: State, images: tf.Tensor, noise: int, own_moments: bool) -> tuple[tf.Tensor, list]:
         moments = None if own_moments else state["moments"]

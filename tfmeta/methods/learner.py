@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfmeta.data.task import Batch, Task
+from tfmeta.nets.conv_stack import ConvStack, kernel_penalty
 from tfmeta.settings import Settings
 
 State = dict[str, Any]  # a nest of tensors; in training, state["seed"] seeds the noise
@@ -24,13 +25,14 @@ def accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
 
 class Learner(keras.Model):
-    """A method. Only `start`, `start_step`, `penalty` and `calibrate` touch variables; the rest are pure.
+    """A method. `embed`, `adapt` and `classify` are pure functions of a state; they touch no variable.
 
     `adapt` and `classify` are written for one task. If `per_task` is false, the work that all tasks share
-    is in `embed`, and tasks are vectorized. If it is true, each task is compiled and run on its own.
+    is in `embed`, and tasks are vectorized. If it is true, each task is run on its own.
     """
 
     per_task = False
+    compiles_tasks = True  # with XLA, if `per_task`
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(name=settings.model)
@@ -59,10 +61,20 @@ class Learner(keras.Model):
 
     def penalty(self) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """What is added once to a step's mean loss, and its terms for the log."""
-        return tf.zeros(()), {}
+        total, terms = kernel_penalty([layer for layer in self.layers if isinstance(layer, ConvStack)], self.settings)
+        if self.settings.weight_decay:
+            total += self.settings.weight_decay * tf.add_n([tf.nn.l2_loss(v) for v in self.trainable_variables])
+        return total, terms
+
+    def objective(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+        """The data loss of a step whose tasks are solved together."""
+        return cross_entropy(batch.tasks.query_labels, logits)
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        """Measures on batches of training images whatever `start` needs besides weights."""
+        """Measures the running moments on batches of training images.
+
+        A moving average would lag behind the weights, and include the noise that testing leaves out.
+        """
 
     def solve(self, state: State, task: Task) -> tf.Tensor:
         """The query logits of one embedded task."""

@@ -1,4 +1,7 @@
-"""The four-block backbone of the few-shot study, with its three regularizers."""
+"""The few-shot backbone: four blocks of a 3x3 convolution, batch norm, ReLU and 2x2 max pooling.
+
+A block pools before its shift and ReLU, with which pooling commutes, so that they touch a quarter of the values.
+"""
 
 from collections.abc import Sequence
 
@@ -6,47 +9,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfmeta.nets import norm
-from tfmeta.nets.conv_block import BlockWeights, ConvBlock
-from tfmeta.nets.conv_kernel import PointKernel, VariationalKernel
+from tfmeta.nets import first_block, norm
+from tfmeta.nets.conv_stack import BlockWeights, ConvStack
+from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
+from tfmeta.nets.pooling import pool
 from tfmeta.settings import Settings
 
-BLOCKS = 4
+_WORTH_COMPILING = 32  # images in a batch
 
 
-def subseed(seed: tf.Tensor | None, index: int | tf.Tensor) -> tf.Tensor | None:
-    """An independent seed for each index. None, which means no noise, stays None."""
-    return None if seed is None else tf.random.fold_in(seed, index)
-
-
-def _unit_scale(x: tf.Tensor) -> tf.Tensor:
-    """Scales each example to a mean square of 1."""
-    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), [1, 2, 3], keepdims=True) + norm.EPSILON)
-
-
-class Conv4(keras.layers.Layer):
+class Conv4(ConvStack):
     def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.dropout, self.l1, self.beta = settings.dropout, settings.l1, settings.beta
-        self.standardize, self.unit_features = settings.standardize, settings.unit_features
-        channels, size = settings.channels, settings.image_size
-        blocks: list[ConvBlock] = []
-        for seed in np.random.default_rng(settings.seed).integers(2**31, size=BLOCKS):
-            initial = keras.initializers.GlorotUniform(int(seed))((3, 3, channels, settings.filters))
-            kernel = VariationalKernel(initial, settings.rho) if self.beta else PointKernel(initial)
-            blocks.append(ConvBlock(kernel, first=not blocks))
-            channels, size = settings.filters, size // 2
-        self.blocks = blocks
-        self.width = size * size * channels
-        self.built = True
-
-    def draw(self, seed: tf.Tensor | None = None) -> list[BlockWeights]:
-        """The weights as tensors. Under meta-regularization a seed gives one sample, and None the mean."""
-        return [block.draw(subseed(seed, index)) for index, block in enumerate(self.blocks)]
-
-    def running_moments(self) -> list[Moments]:
-        return [block.running_moments() for block in self.blocks]
+        inputs = [settings.channels, *[settings.filters] * 3]
+        seeds = np.random.default_rng(settings.seed).integers(2**31, size=4).tolist()
+        shapes = [(3, 3, channels, settings.filters) for channels in inputs]
+        super().__init__(
+            settings, map(lambda seed, shape: keras.initializers.GlorotUniform(seed)(shape), seeds, shapes)
+        )
+        self.width = (settings.image_size // 16) ** 2 * settings.filters
 
     def apply(
         self,
@@ -58,35 +39,43 @@ class Conv4(keras.layers.Layer):
     ) -> tuple[tf.Tensor, list[Moments]]:
         """Images [N, H, W, C] from 0 to 255 -> features [N, width], and the moments that each block used.
 
-        Without `moments` the batch's own are used. Without a `seed` there is no dropout.
+        Without `moments` the batch's own are used. `fused` kernels are the fastest on a large batch outside
+        XLA. They are for first derivatives only, and pass no gradient to the returned moments.
         """
-        x, used = tf.cast(images, weights[0].kernel.dtype) / 255, []
-        if self.standardize:
-            x = _unit_scale(x - tf.reduce_mean(x, [1, 2, 3], keepdims=True))
-        for index, block in enumerate(self.blocks):
-            x, block_moments = block.apply(weights[index], x, moments[index] if moments else None, fused)
+        x, used = self.scale_pixels(images, weights[0].kernel.dtype), []
+        folds = self.settings.image_size % 2 == 0 and not tf.config.list_logical_devices("GPU")
+        for index, block_weights in enumerate(weights):
+            block = _folded_block if folds and not index else _block
+            x, block_moments = block(block_weights, x, moments[index] if moments else None, fused)
+            x = dropout(x, self.settings.dropout, seed, index)
             used.append(block_moments)
-            if self.dropout and seed is not None:
-                x = tf.nn.experimental.stateless_dropout(x, self.dropout, subseed(seed, index))
-        return tf.reshape(_unit_scale(x) if self.unit_features else x, [-1, self.width]), used
+        return tf.reshape(norm.unit_scale(x) if self.settings.unit_features else x, [-1, self.width]), used
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        """Sets the running moments to those of these equally large batches, under the present weights."""
-        measured = [self.apply(self.draw(), images, fused=True)[1] for images in batches]
-        for block, parts in zip(self.blocks, zip(*measured, strict=True), strict=True):
-            mean, variance = norm.merge(parts)
-            block.running_mean.assign(mean)
-            block.running_variance.assign(variance)
 
-    def penalty(self) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        """What the regularizers add to a step's loss, and their unweighted terms for the log."""
-        kernels = [block.kernel for block in self.blocks]
-        total, terms = tf.zeros(()), {}
-        if self.l1:
-            terms["l1"] = tf.add_n([tf.reduce_sum(tf.abs(kernel.mean)) for kernel in kernels])
-            total += self.l1 * terms["l1"]
-        if self.beta:
-            terms["kl"] = tf.add_n([kernel.kl() for kernel in kernels])
-            terms["sigma"] = tf.reduce_mean(tf.concat([tf.reshape(kernel.sigma(), [-1]) for kernel in kernels], 0))
-            total += self.beta * terms["kl"]
-        return total, terms
+def _block(weights: BlockWeights, x: tf.Tensor, moments: Moments | None, fused: bool) -> tuple[tf.Tensor, Moments]:
+    kernel, gamma, beta = weights
+    if moments:
+        scale, shift = norm.scale_and_shift(moments, gamma, beta)
+        y = tf.nn.conv2d(x, kernel * scale, 1, "SAME")
+    else:
+        y = tf.nn.conv2d(x, kernel, 1, "SAME")
+        if fused:
+            y, moments = norm.fused_batch_norm(y, gamma, beta)
+            return tf.nn.relu(pool(y, fused)), moments
+        moments = norm.moments_of(y)
+        scale, shift = norm.scale_and_shift(moments, gamma, beta)
+        y *= scale
+    return tf.nn.relu(tf.nn.bias_add(pool(y, fused), shift)), moments
+
+
+def _folded_block(
+    weights: BlockWeights, images: tf.Tensor, moments: Moments | None, fused: bool
+) -> tuple[tf.Tensor, Moments]:
+    count, height, width, _ = images.shape
+    fused = fused and (count or 0) >= _WORTH_COMPILING
+    windows = (first_block.fused_windows_of if fused else first_block.windows_of)(images)
+    moments = moments or first_block.moments_from(windows, weights.kernel)
+    scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
+    run = first_block.fused_convolve_and_pool if fused else first_block.convolve_and_pool
+    y = run(windows, weights.kernel * scale, shift)
+    return tf.reshape(y, [-1, height // 2, width // 2, y.shape[-1]]), moments

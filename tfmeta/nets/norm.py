@@ -21,9 +21,23 @@ def moments_of(x: tf.Tensor) -> Moments:
 
 
 def merge(parts: Sequence[Moments]) -> Moments:
-    """The moments of equally large batches taken together."""
-    between = moments_of(tf.stack([part.mean for part in parts]))
-    return Moments(between.mean, between.variance + tf.reduce_mean([part.variance for part in parts], 0))
+    """The moments of equally large batches taken together. A part may be a stack of several batches' moments."""
+    means, variances = (
+        tf.concat([tf.reshape(m, [-1, m.shape[-1]]) for m in kind], 0) for kind in zip(*parts, strict=True)
+    )
+    between = moments_of(means)
+    return Moments(between.mean, between.variance + tf.reduce_mean(variances, 0))
+
+
+def blend(old: Moments, new: Moments, share: tf.Tensor) -> Moments:
+    """The moments of two batches taken together, where `new` is that share of all the values."""
+    gap = new.mean - old.mean
+    return Moments(old.mean + share * gap, (1 - share) * (old.variance + share * gap**2) + share * new.variance)
+
+
+def unit_scale(x: tf.Tensor) -> tf.Tensor:
+    """Scales each example [..., H, W, C] to a mean square of 1."""
+    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), [-3, -2, -1], keepdims=True) + EPSILON)
 
 
 def scale_and_shift(moments: Moments, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -8,8 +8,12 @@ def largest(a: tf.Tensor, b: tf.Tensor, c: tf.Tensor, d: tf.Tensor) -> tf.Tensor
     return _select(_winner(a, b, c, d), a, b, c, d)
 
 
+def pool(x: tf.Tensor, fused: bool) -> tf.Tensor:
+    """2x2 max pooling of [N, H, W, C]. The `fused` kernel is for first derivatives only."""
+    return tf.nn.max_pool2d(x, 2, 2, "VALID") if fused else pool_by_selection(x)
+
+
 def pool_by_selection(x: tf.Tensor) -> tf.Tensor:
-    """2x2 max pooling of [N, H, W, C]."""
     _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
     cells = tf.reshape(x[:, : 2 * rows, : 2 * columns], [-1, rows, 2, columns, 2, channels])

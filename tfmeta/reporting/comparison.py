@@ -31,7 +31,7 @@ def compare(folders: Sequence[RunFolder]) -> tuple[Table, Plot]:
 
 
 def _settings(folder: RunFolder) -> dict[str, object]:
-    settings = folder.read_config()["settings"]
+    settings = folder.read_config().settings
     if not folder.finished:
         raise InputError(f"The run in {folder.path} is not finished. To finish it, repeat its command.")
     return dataclasses.asdict(settings)

@@ -33,13 +33,18 @@ class Records:
         folders = (RunFolder(path) for path in sorted((self.root / row.name).glob("seed*")))
         return {int(run.path.name.removeprefix("seed")): run for run in folders if run.finished}
 
+    def missing(self, rows: Iterable[Row]) -> str:
+        """A sentence for a table's note, if any of these rows has no record."""
+        names = [row.name for row in rows if not self.runs(row)]
+        return f" Not run yet: {', '.join(names)}." if names else ""
+
     def read(self, rows: Iterable[Row], filename: str) -> pd.DataFrame:
         """One CSV file of every run of these rows, with the columns row, method, trained_on and seed in front."""
         frames = []
         for row in rows:
             for seed, run in self.runs(row).items():
                 if (run.path / filename).exists():
-                    settings = run.read_config()["settings"]
+                    settings = run.read_config().settings
                     trained_on = " + ".join(settings.train) if settings.steps else "nothing"
                     key = {"row": row.name, "method": row.label, "trained_on": trained_on, "seed": seed}
                     frames.append(pd.DataFrame([key]).join(read_csv(run.path / filename), how="cross"))

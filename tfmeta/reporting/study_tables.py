@@ -1,7 +1,7 @@
 """The few-shot study's tables."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ def shift_curves(records: Records) -> Table:
     cells = numbers.assign(cell=with_spread(numbers), level=numbers["level"].map("{:g}".format))
     shown = _wide(cells, ["shift", "level"], "method")
     note = f"{study.protocol(scores)} {_LEGEND} {study.seed_count(scores)}. Shear is in radians."
-    return Table(shown, numbers, f"{note} {_episode_error(numbers)}{_missing(records, study.SHIFTED)}")
+    return Table(shown, numbers, f"{note} {_episode_error(numbers)}{records.missing(study.SHIFTED)}")
 
 
 def pre_update_accuracy(records: Records) -> Table:
@@ -36,7 +36,7 @@ def pre_update_accuracy(records: Records) -> Table:
         "a model must score one in five, since each episode assigns its labels at random."
     )
     shown = _wide(cells, ["method", "trained_on", "seeds"], "step")
-    return Table(shown, numbers, note + _missing(records, study.PRE_UPDATE))
+    return Table(shown, numbers, note + records.missing(study.PRE_UPDATE))
 
 
 def cross_domain(records: Records) -> Table:
@@ -46,7 +46,7 @@ def cross_domain(records: Records) -> Table:
     cells = numbers.assign(cell=with_spread(numbers) + _in_brackets(numbers["paper"], 2))
     shown = _wide(cells, [*_KEYS, "norm", "seeds"], "dataset").drop(columns="row")
     note = f"{study.protocol(scores)} {_LEGEND} The paper's Table 2 is in brackets. {_episode_error(numbers)}"
-    return Table(shown, numbers, note + _missing(records, study.CROSS_DOMAIN))
+    return Table(shown, numbers, note + records.missing(study.CROSS_DOMAIN))
 
 
 def cross_domain_norms(records: Records) -> Table:
@@ -61,7 +61,7 @@ def cross_domain_norms(records: Records) -> Table:
         f"brackets. {study.protocol(scores)} {study.seed_count(scores)}. {_episode_error(numbers)}"
     )
     shown = _wide(cells.reset_index(), _KEYS, "dataset").drop(columns="row")
-    return Table(shown, numbers, note + _missing(records, rows))
+    return Table(shown, numbers, note + records.missing(rows))
 
 
 def omniglot_benchmark(records: Records) -> Table:
@@ -85,7 +85,7 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
     for row, figures in published.items():
         run = records.folder(row, 0)
         if run.finished:
-            settings, cost = run.read_config()["settings"], json.loads(run.training.read_text())
+            settings, cost = run.read_config().settings, json.loads(run.training.read_text())
             budget = {"steps": settings.steps, "tasks": settings.tasks, "minutes": round(cost["seconds"] / 60, 1)}
             for score in scores[scores["row"] == row.name].to_dict("records"):
                 if score["dataset"] in settings.train:
@@ -99,7 +99,7 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
         accuracy=[f"{row.accuracy:.3f} ± {row.ci95:.3f}" for row in numbers.itertuples()],
         published=numbers["published"].map("{:.3f}".format, na_action="ignore"),
     )
-    note = f"Seed 0, on test classes; ± is the 95% interval over episodes. {source}{_missing(records, published)}"
+    note = f"Seed 0, on test classes; ± is the 95% interval over episodes. {source}{records.missing(published)}"
     return Table(shown.rename(columns={"trained_on": "trained on", "dataset": "tested on"}), numbers, note)
 
 
@@ -123,8 +123,3 @@ def _in_brackets(values: pd.Series, digits: int) -> pd.Series:
 
 def _episode_error(numbers: pd.DataFrame) -> str:
     return f"One run's 95% interval over episodes is at most ± {numbers['ci95_episodes'].max():.3f}."
-
-
-def _missing(records: Records, rows: Iterable[Row]) -> str:
-    names = [row.name for row in rows if not records.runs(row)]
-    return f" Not run yet: {', '.join(names)}." if names else ""

@@ -33,7 +33,7 @@ class Table(NamedTuple):
         ):
             with replacing(path) as partial:
                 partial.write_text(text, encoding="utf-8")
-        write_csv(csv, self.numbers.map(_not_a_formula))
+        write_csv(csv, self.numbers)
         return paths
 
 
@@ -45,7 +45,3 @@ def with_spread(summary: pd.DataFrame) -> pd.Series:
 
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text).replace("\n", " ")
-
-
-def _not_a_formula(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

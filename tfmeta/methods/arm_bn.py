@@ -1,0 +1,23 @@
+"""Adaptive risk minimization through batch norm."""
+
+import keras
+import tensorflow as tf
+
+from tfmeta.methods.group_learner import GroupLearner
+from tfmeta.methods.learner import State
+from tfmeta.nets.convnet import Normalization
+
+
+@keras.saving.register_keras_serializable("tfmeta")
+class ARMBN(GroupLearner):
+    """Normalizes each group by its own moments. With `--sampler=shuffled` it is the BN adaptation baseline."""
+
+    prior_count = 4.0  # one image's moments alone are poor
+
+    def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
+        state, how = self.normalization(state, images)
+        return self.predict(state, images, how)
+
+    def normalization(self, state: State, images: tf.Tensor) -> tuple[State, Normalization]:
+        state, share = self.count_in(state, images)
+        return state, Normalization(None if share is None else state["moments"], by_group=True, share=share)

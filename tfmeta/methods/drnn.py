@@ -1,0 +1,26 @@
+"""Distributionally robust neural networks (Sagawa, Koh, Hashimoto and Liang, 2020)."""
+
+import keras
+import tensorflow as tf
+
+from tfmeta.data.task import Batch
+from tfmeta.methods.erm import ERM
+from tfmeta.settings import Settings
+
+
+@keras.saving.register_keras_serializable("tfmeta")
+class DRNN(ERM):
+    """Minimizes sum_g q_g L_g, after the update q_g <- q_g exp(rate L_g), normalized. An absent group has L_g = 0."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.log_weights = self.add_weight(
+            shape=(settings.groups,), initializer="zeros", name="log_weights", trainable=False
+        )
+
+    def objective(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+        losses = tf.nn.softmax_cross_entropy_with_logits(batch.tasks.query_labels, logits)
+        by_group = tf.math.unsorted_segment_mean(losses, batch.groups, self.settings.groups)
+        log_weights = tf.nn.log_softmax(self.log_weights + self.settings.robust_rate * tf.stop_gradient(by_group))
+        self.log_weights.assign(log_weights)
+        return tf.reduce_sum(tf.exp(log_weights) * by_group)

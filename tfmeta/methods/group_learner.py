@@ -1,0 +1,93 @@
+"""What the methods of adaptive risk minimization (Zhang et al., 2021) and their baselines share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfmeta.data.task import Batch, Task
+from tfmeta.methods.learner import Learner, State
+from tfmeta.nets.convnet import ConvNet, Normalization
+from tfmeta.nets.mlp import MLP
+from tfmeta.nets.noise import subseed
+from tfmeta.settings import Settings
+
+_HIDDEN = 200
+_WEIGHTS, _DROPOUT = range(2)
+
+
+class GroupLearner(Learner):
+    """A classifier of fixed classes. It adapts, without labels, to the very images that it then classifies.
+
+    `fold` and `predict` take several groups at once, as images [group, batch, H, W, C]. A state from
+    `start_stream` gathers every batch that it is given; any other adapts to the latest batch alone.
+    """
+
+    adapts = True
+    prior_count = 0.0  # how many examples the training data counts for at the start of a stream
+
+    def __init__(self, settings: Settings, context_channels: int = 0) -> None:
+        super().__init__(settings)
+        random = np.random.default_rng(settings.seed)
+        padded = 0 if settings.backbone == "convnet_small" else 2
+        self.backbone = ConvNet(settings, random, settings.channels + context_channels, settings.filters, padded, 2)
+        self.head = MLP([settings.filters, _HIDDEN, settings.classes], random)
+
+    def start(self) -> State:
+        return {"body": self.backbone.draw(), "head": self.head.draw(), "moments": self.backbone.running_moments()}
+
+    def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
+        state = super().start_step(images, seed) | {"body": self.backbone.draw(subseed(seed, _WEIGHTS))}
+        return _without_moments(state)
+
+    def start_stream(self) -> State:
+        return self.start() | {"count": tf.constant(self.prior_count)}
+
+    def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
+        """Adapts to each group's images, and returns the new state and their logits [group, batch, classes]."""
+        raise NotImplementedError
+
+    def predict(self, state: State, images: tf.Tensor, how: Normalization | None = None) -> tuple[State, tf.Tensor]:
+        """The logits without adapting any further, and the state with the moments that gave them."""
+        how = how or Normalization(state.get("moments"))
+        seed = subseed(state.get("seed"), _DROPOUT)
+        maps, moments = self.backbone.apply(state["body"], images, how, seed, state.get("context"))
+        features = tf.transpose(tf.reduce_mean(maps, [0, 1]), [1, 0, 2])
+        return state | {"moments": moments}, self.head.apply(state["head"], features)
+
+    def count_in(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor | None]:
+        """For a stream, the state with these images counted, and their share of it. Otherwise no share."""
+        if "count" not in state:
+            return state, None
+        added = tf.cast(tf.shape(images)[1], tf.float32)
+        count = state["count"] + added
+        if self.settings.stream_memory:  # from then on, an exponential moving average
+            count = tf.minimum(count, tf.maximum(added, self.settings.stream_memory))
+        return state | {"count": count}, added / count
+
+    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
+        self.store([self.fold(_without_moments(self.start()), images)[0] for images in batches])
+
+    def store(self, states: Sequence[State]) -> None:
+        """Keeps what these adapted states have in common, as the unadapted state."""
+        self.backbone.store_moments([state["moments"] for state in states])
+
+    def adapt(self, state: State, support: tf.Tensor, labels: None = None) -> State:
+        return self.fold(state, support[None])[0]
+
+    def classify(self, state: State, query: tf.Tensor) -> tf.Tensor:
+        return self.predict(state, query[None])[1][0]
+
+    def solve(self, state: State, task: Task) -> tf.Tensor:
+        return self.fold(state, task.query[None])[1][0]
+
+    def solve_together(self, state: State, batch: Batch) -> tf.Tensor:
+        return self.fold(state, tf.gather(batch.images, batch.tasks.query))[1]
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        """A batch of images from one group -> their logits, after adapting to them."""
+        return self.fold(self.start(), images[None])[1][0]
+
+
+def _without_moments(state: State) -> State:
+    return {name: value for name, value in state.items() if not name.endswith("moments")}

@@ -1,0 +1,103 @@
+"""The 5x5 networks of adaptive risk minimization.
+
+They run several groups at once, on maps laid out [height, width, batch, group, channels]. So each group's
+own batch norm is an ordinary one with group x channels channels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfmeta.nets import norm, wide_conv
+from tfmeta.nets.conv_stack import BlockWeights, ConvStack
+from tfmeta.nets.mlp import initial_weights
+from tfmeta.nets.noise import dropout
+from tfmeta.nets.norm import Moments
+from tfmeta.nets.pooling import pool
+from tfmeta.settings import Settings
+
+KERNEL = 5
+
+
+class Normalization(NamedTuple):
+    """Whose moments the blocks use."""
+
+    stored: Sequence[Moments] | None = None  # if None, the batch's own
+    by_group: bool = False  # each group's own, rather than those of all the groups together
+    share: tf.Tensor | None = None  # if given, the weight with which the batch's own join the stored ones
+    fused: bool = True  # kernels that are faster, but for first derivatives only
+
+
+class ConvNet(ConvStack):
+    """`padded` blocks that keep the image's size, then `pooled` ones without padding and with 2x2 max pooling."""
+
+    def __init__(
+        self, settings: Settings, random: np.random.Generator, channels: int, filters: int, padded: int, pooled: int
+    ) -> None:
+        inputs = [channels, *[filters] * (padded + pooled - 1)]
+        super().__init__(settings, (initial_kernel(random, count, filters) for count in inputs))
+        self.padded = padded
+
+    def apply(
+        self,
+        weights: Sequence[BlockWeights],
+        images: tf.Tensor,
+        normalization: Normalization,
+        seed: tf.Tensor | None = None,
+        context: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, list[Moments]]:
+        """Images [group, batch, H, W, C] from 0 to 255 -> maps, and the moments that each block used.
+
+        `context`, a map with a batch of one, stands for more channels of every image of its group.
+        """
+        x, used = tf.transpose(self.scale_pixels(images, weights[0].kernel.dtype), [2, 3, 1, 0, 4]), []
+        for index, (kernel, gamma, beta) in enumerate(weights):
+            padded = index < self.padded
+            if context is None or index:
+                x = convolve(x, kernel, padded)
+            else:  # a convolution is linear, so the context's part is computed once for its group
+                for_image, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
+                x = convolve(x, for_image, padded) + convolve(context, for_context, padded)
+            stored = normalization.stored[index] if normalization.stored else None
+            x, moments = _normalize(x, gamma, beta, stored, normalization)
+            x = dropout(tf.nn.relu(x if padded else _pool(x, normalization.fused)), self.settings.dropout, seed, index)
+            used.append(moments)
+        return x, used
+
+
+def initial_kernel(random: np.random.Generator, channels: int, filters: int) -> tf.Tensor:
+    return initial_weights(random, (KERNEL, KERNEL, channels, filters), KERNEL**2 * channels)
+
+
+def convolve(x: tf.Tensor, kernel: tf.Tensor, padded: bool) -> tf.Tensor:
+    size, _, _, groups, channels = x.shape
+    y = wide_conv.convolve(tf.reshape(x, [size, size, -1, channels]), kernel, KERNEL // 2 if padded else 0)
+    return tf.reshape(y, [*y.shape[:2], -1, groups, y.shape[-1]])
+
+
+def _normalize(
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, moments: Moments | None, how: Normalization
+) -> tuple[tf.Tensor, Moments]:
+    size, _, _, groups, channels = x.shape
+    if moments is None or how.share is not None:
+        apart = groups if how.by_group else 1
+        flat = tf.reshape(x, [size, size, -1, apart * channels])
+        fused = how.fused and moments is None
+        if fused:
+            flat, own = norm.fused_batch_norm(flat, tf.tile(gamma, [apart]), tf.tile(beta, [apart]))
+        else:
+            own = norm.moments_of(flat)
+        own = Moments(*(tf.reshape(moment, [apart, channels]) for moment in own))
+        if fused:
+            return tf.reshape(flat, [size, size, -1, groups, channels]), own
+        moments = norm.blend(moments, own, how.share) if moments else own
+    scale, shift = norm.scale_and_shift(moments, gamma, beta)
+    return x * scale + shift, moments
+
+
+def _pool(x: tf.Tensor, fused: bool) -> tf.Tensor:
+    """Pools the maps as one image with very many channels."""
+    size, _, _, groups, channels = x.shape
+    return tf.reshape(pool(tf.reshape(x, [1, size, size, -1]), fused), [size // 2, size // 2, -1, groups, channels])

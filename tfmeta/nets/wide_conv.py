@@ -1,0 +1,80 @@
+"""A stride-1 convolution with a large kernel, on maps laid out [height, width, batch, channels].
+
+With many channels it is five real matrix products: a DFT, then Gauss's three-product rule. For 5x5 kernels
+that is about a quarter of the direct form's arithmetic, and in this layout no step needs a transpose.
+Autodiff gives derivatives of every order.
+"""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+_FEW_CHANNELS = 3
+_SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH, _SPECTRAL_UP_TO_SIZE = 32, 32, 48
+
+
+def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
+    """[S, S, N, C] with [K, K, C, D] -> [S', S', N, D], where S' = S + 2 pad - K + 1."""
+    size, _, batch, channels = x.shape
+    if not tf.config.list_logical_devices("GPU"):
+        if channels <= _FEW_CHANNELS:
+            return by_patches(x, kernel, pad)
+        if (
+            channels >= _SPECTRAL_FROM_CHANNELS
+            and (batch or 0) >= _SPECTRAL_FROM_BATCH
+            and size <= _SPECTRAL_UP_TO_SIZE
+        ):
+            return spectral(x, kernel, pad)
+    return direct(x, kernel, pad)
+
+
+def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
+    y = tf.nn.conv2d(tf.transpose(x, [2, 0, 1, 3]), kernel, 1, [[0, 0], [pad, pad], [pad, pad], [0, 0]])
+    return tf.transpose(y, [1, 2, 0, 3])
+
+
+def by_patches(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
+    width, _, channels, filters = kernel.shape
+    out = x.shape[0] + 2 * pad - width + 1
+    planes = tf.pad(tf.transpose(x, [3, 0, 1, 2]), [[0, 0], [pad, pad], [pad, pad], [0, 0]])
+    patches = tf.stack([planes[:, i : i + out, j : j + out] for i in range(width) for j in range(width)])
+    y = tf.matmul(tf.reshape(patches, [width**2 * channels, -1]), tf.reshape(kernel, [-1, filters]), transpose_a=True)
+    return tf.reshape(y, [out, out, -1, filters])
+
+
+def spectral(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
+    size, _, batch, channels = x.shape
+    width, _, _, filters = kernel.shape
+    rows_in, columns_in, kernel_in, columns_out, rows_out = (tf.cast(m, x.dtype) for m in _transforms(size, width, pad))
+    frequencies, out = len(rows_in) // 2, len(rows_out)
+    x = rows_in @ tf.reshape(x, [size, -1])
+    x = columns_in @ tf.reshape(x, [frequencies, 2 * size, -1])
+    w = kernel_in @ tf.reshape(kernel, [width**2, -1])
+    y = tf.reshape(x, [-1, batch, channels]) @ tf.reshape(w, [-1, channels, filters])
+    y = columns_out @ tf.reshape(y, [frequencies, -1, batch * filters])
+    y = rows_out @ tf.reshape(y, [2 * frequencies, -1])
+    return tf.reshape(y, [out, out, batch, filters])
+
+
+@functools.cache
+def _transforms(size: int, width: int, pad: int) -> list[np.ndarray]:
+    period = size + pad + (size + pad) % 2
+    rows, columns = np.arange(period // 2 + 1), np.arange(period)  # a real input needs half the row frequencies
+    inputs, outputs, taps = np.arange(size), np.arange(size + 2 * pad - width + 1), pad - np.arange(width)
+
+    def dft(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.exp(-2j * np.pi * np.outer(a, b) / period)
+
+    f = dft(rows, inputs)
+    rows_in = np.stack([f.real, f.imag], 1).reshape(-1, size)
+    f = dft(columns, inputs)
+    real, imaginary = np.hstack([f.real, -f.imag]), np.hstack([f.imag, f.real])
+    columns_in = np.vstack([real + imaginary, real, imaginary])
+    f = np.einsum("fi,gj->fgij", dft(rows, taps), dft(columns, taps)).reshape(len(rows), period, -1)
+    kernel_in = np.concatenate([f.real, f.imag - f.real, f.real + f.imag], 1).reshape(-1, width**2)
+    f = dft(outputs, columns).conj()
+    columns_out = np.block([[f.real - f.imag, -f.imag, -f.real], [f.imag + f.real, f.real, -f.imag]])
+    f = dft(outputs, rows).conj() * np.where((rows == 0) | (rows == period // 2), 1, 2) / period**2
+    rows_out = np.stack([f.real, -f.imag], 2).reshape(len(outputs), -1)
+    return [rows_in, columns_in, kernel_in, columns_out, rows_out]

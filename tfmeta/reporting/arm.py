@@ -1,0 +1,118 @@
+"""The experiments on adaptive risk minimization: their rows, published figures, tables and plots."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from tfmeta.reporting.plot import Plot, curve, legend, panels
+from tfmeta.reporting.records import Records, Row, over_seeds
+from tfmeta.reporting.table import Table
+
+_METHODS = {
+    "erm": "ERM",
+    "upweighting": "Upweighting",
+    "drnn": "DRNN",
+    "bn_adaptation": "BN adaptation",
+    "context_ablation": "Context ablation",
+    "loss_ablation": "Learned-loss ablation",
+    "arm_cml": "ARM-CML",
+    "arm_bn": "ARM-BN",
+    "arm_ll": "ARM-LL",
+}
+MNIST, FEMNIST = (
+    {name: Row(f"{name}_{data}", label) for name, label in _METHODS.items()} for data in ("rotated_mnist", "femnist")
+)
+FULL_WIDTH = Row("default_arm_cml", "ARM-CML, default width")
+MNIST_ROWS, FEMNIST_ROWS = (*MNIST.values(), FULL_WIDTH), tuple(FEMNIST.values())
+PLOTTED = (MNIST["erm"], MNIST["arm_cml"], MNIST["arm_bn"], MNIST["arm_ll"], FULL_WIDTH)
+
+# Worst-group and average accuracy after 200 epochs.
+_PUBLISHED = {
+    ("rotated_mnist", MNIST["erm"].name): (0.743, 0.936),
+    ("rotated_mnist", MNIST["arm_cml"].name): (0.880, 0.963),
+    ("rotated_mnist", FULL_WIDTH.name): (0.880, 0.963),
+    ("femnist", FEMNIST["erm"].name): (0.624, 0.791),
+    ("femnist", FEMNIST["arm_cml"].name): (0.709, 0.864),
+}
+_SUMMARIES = {"worst": "worst group", "all": "average"}
+_BANDS = "Bands: standard error over seeds, or for one seed 95% over images."
+
+
+def table(rows: Sequence[Row], records: Records) -> Table:
+    scores = records.read(rows, "metrics.csv")
+    numbers = _over_seeds(scores[scores["group"].isin(_SUMMARIES)], ["row", "method", "dataset", "group"])
+    published = [_PUBLISHED.get((line.dataset, line.row), (None, None)) for line in numbers.itertuples()]
+    numbers["published"] = pd.Series(
+        [pair[group == "all"] for pair, group in zip(published, numbers["group"], strict=True)], dtype=float
+    )
+    lines = []
+    for row in rows:
+        if runs := records.runs(row):
+            settings, own = next(iter(runs.values())).read_config().settings, numbers[numbers["row"] == row.name]
+            cells = {title: _cell(own[own["group"] == group].iloc[0]) for group, title in _SUMMARIES.items()}
+            budget = {"network": settings.backbone, "filters": settings.filters, "steps": settings.steps}
+            lines.append({"method": row.label, **cells, **budget, "seeds": len(runs)})
+    note = (
+        f"{_protocol(scores)} ± is the standard error over seeds. In brackets are the published figures, for 128 "
+        "filters and 200 epochs: ERM's on rotated MNIST from the appendix, the others second-hand."
+    )
+    return Table(pd.DataFrame(lines), numbers, note + records.missing(rows))
+
+
+def groups(records: Records) -> Plot:
+    scores = records.read(PLOTTED, "metrics.csv")
+    plot, ((panel,),) = panels(1, 1, f"{_protocol(scores)}\n{_BANDS}", (7.2, 3.2))
+    each = _over_seeds(scores[~scores["group"].isin(_SUMMARIES)], ["row", "group"])
+    names = sorted(set(each["group"]))
+    _draw(panel, each.assign(x=each["group"].map(names.index)), marks=True)
+    config = next(run for row in PLOTTED for run in records.runs(row).values()).read_config()
+    counts: Mapping[str, int] = config.data[scores["dataset"].iloc[0]]["training_groups"]
+    labels = [f"{f'{int(name)}°' if name.isdigit() else name}\n{counts.get(name, 0):,}" for name in names]
+    panel.set_xticks(range(len(names)), labels)
+    panel.set(xlabel="Group, and its number of training images", ylabel="Test accuracy")
+    return plot
+
+
+def streaming(records: Records) -> Plot:
+    streams, scores = records.read(PLOTTED, "streaming.csv"), records.read(PLOTTED, "metrics.csv")
+    note = f"Mean over the groups of {streams['dataset'].iloc[0]}. Dashed: the same model on whole batches.\n{_BANDS}"
+    plot, ((panel,),) = panels(1, 1, note, (5.6, 3.2))
+    seen = _over_seeds(streams, ["row", "seen"])
+    in_batches = scores[scores["group"] == "all"].groupby("row")["accuracy"].mean()
+    for style, row in enumerate(PLOTTED):
+        if row.name in in_batches:
+            level = pd.Series([in_batches[row.name]] * 2)
+            label = "" if (seen["row"] == row.name).any() else row.label
+            curve(panel, pd.Series([1, seen["seen"].max()]), level, None, label, style, marks=False)
+            panel.lines[-1].set(linestyle="--", linewidth=0.9)
+    _draw(panel, seen.assign(x=seen["seen"]), marks=False)
+    panel.set(xlabel="Examples seen", ylabel="Accuracy on the latest example")
+    return plot
+
+
+def _draw(panel: Axes, summary: pd.DataFrame, marks: bool) -> None:
+    for style, row in enumerate(PLOTTED):
+        if len(own := summary[summary["row"] == row.name]):
+            curve(panel, own["x"], own["accuracy"], own["se_seeds"].fillna(own["ci95_images"]), row.label, style, marks)
+    legend(panel)
+
+
+def _over_seeds(scores: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    summary = over_seeds(scores, keys).rename(columns={"sd_seeds": "se_seeds", "ci95_episodes": "ci95_images"})
+    return summary.assign(se_seeds=summary["se_seeds"] / summary["seeds"] ** 0.5)
+
+
+def _cell(score: pd.Series) -> str:
+    extras = (("se_seeds", " ± {:.3f}"), ("published", " ({:.3f})"))
+    return f"{score['accuracy']:.3f}" + "".join(
+        form.format(score[name]) for name, form in extras if pd.notna(score[name])
+    )
+
+
+def _protocol(scores: pd.DataFrame) -> str:
+    first, count = scores.iloc[0], scores["group"].nunique() - len(_SUMMARIES)
+    return (
+        f"{first['images']:,} {first['split']} images of {first['dataset']} in {count} groups, "
+        f"in batches of {first['batch_size']}."
+    )
