@@ -8,7 +8,7 @@ HERE = Path(__file__).parent
 setup(
     name="tfmeta",
     version=re.findall(r'__version__ = "(.+)"', (HERE / "tfmeta/__init__.py").read_text())[0],
-    description="Few-shot learners on TensorFlow and Keras 3: ProtoNet, MAML, ANIL and ProtoMAML",
+    description="Models that adapt to new data, on TensorFlow and Keras 3: few-shot learners and ARM",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",

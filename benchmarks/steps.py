@@ -2,12 +2,13 @@
 
 Usage: python benchmarks/steps.py [--torch_python PYTHON] [--rounds N] [WORKLOAD ...]
 
-Our side is `python -m tfmeta.run` on Omniglot, with sampling and logging. Its step time is read from the
-clock of its TensorBoard events, which are 50 steps apart; the first, which includes compiling, is left out.
+Our side is `python -m tfmeta.run` on real data, with sampling and logging. Its step time is the median
+over the intervals between its ten TensorBoard events, which leaves out compiling.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -20,11 +21,12 @@ from tabulate import tabulate
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 HERE = Path(__file__).parent
-INNER_LOOP = "--way=5 --shot=1 --query=1 --tasks=32 --inner_steps=2"
+INNER_LOOP = "--train=omniglot --way=5 --shot=1 --query=1 --tasks=32 --inner_steps=2"
 WORKLOADS = {
-    "protonet": "--model=protonet --way=20 --shot=5 --query=15 --tasks=1 --steps=200",
-    "anil": f"--model=anil {INNER_LOOP} --steps=200",
-    "maml": f"--model=maml {INNER_LOOP} --norm=transductive --steps=100",
+    "protonet": "--model=protonet --train=omniglot --way=20 --shot=5 --query=15 --tasks=1 --steps=120",
+    "anil": f"--model=anil {INNER_LOOP} --steps=120",
+    "maml": f"--model=maml {INNER_LOOP} --norm=transductive --steps=30",
+    "arm_cml": "--model=arm_cml --train=rotated_mnist --tasks=6 --batch_size=50 --steps=20 --split=val",
 }
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -32,7 +34,7 @@ KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 def ours(flags: str) -> tuple[float, float]:
     """Milliseconds a step, and the process's peak memory in GB."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "tfmeta.run", "--train=omniglot", "--eval_every=0", "--episodes=2"]
+        command = [sys.executable, "-m", "tfmeta.run", "--eval_every=0", "--episodes=2"]
         child = subprocess.Popen([*command, f"--run_dir={folder}", *flags.split()], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         if status:
@@ -50,17 +52,17 @@ def peer(python: str, workload: str, environment: dict[str, str]) -> float:
 
 def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
     """The sides take turns, so that a drifting machine affects them alike."""
-    flags, times = WORKLOADS[workload], []
+    flags, times, few_shot = WORKLOADS[workload], [], not workload.startswith("arm")
     for _ in range(rounds):
         sides = (peer(python, workload, {}), peer(python, workload, KEEP_HEAP))
-        times.append((*sides, *ours(flags), ours(f"{flags} --beta=5e-5")[0]))
+        times.append((*sides, *ours(flags), ours(f"{flags} --beta=5e-5")[0] if few_shot else math.nan))
     torch, kept, step, memory, with_beta = map(statistics.median, zip(*times, strict=True))
     return {
         "step": workload,
         "tfmeta, ms": f"{step:.0f}",
         "PyTorch, ms": f"{torch:.0f} ({torch / step:.2f}x)",
         "PyTorch with its heap kept, ms": f"{kept:.0f} ({kept / step:.2f}x)",
-        "tfmeta with `--beta`, ms": f"{with_beta:.0f} ({with_beta / step - 1:+.0%})",
+        "tfmeta with `--beta`, ms": f"{with_beta:.0f} ({with_beta / step - 1:+.0%})" if few_shot else "",
         "tfmeta's peak memory, GB": f"{memory:.2f}",
     }
 

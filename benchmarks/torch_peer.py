@@ -1,6 +1,6 @@
 """The PyTorch side of benchmarks/steps.py. Prints the median milliseconds a step of each form, as JSON.
 
-Usage: torch_peer.py protonet|maml|anil
+Usage: torch_peer.py protonet|anil|maml|arm_cml
 
 The images are fixed random tensors, so sampling and logging cost PyTorch nothing here.
 """
@@ -84,10 +84,29 @@ def maml() -> Step:
     return adam_step(net, lambda: adapted_loss(lambda w, x: functional_call(net, w, x), weights, *images))
 
 
+def arm_cml(layout: torch.memory_format) -> Step:
+    """6 groups of 50 images, with the appendix's networks for rotated MNIST."""
+
+    def block(inputs: int, outputs: int, padding: int) -> nn.Module:
+        return nn.Sequential(nn.Conv2d(inputs, outputs, 5, padding=padding), nn.BatchNorm2d(outputs), nn.ReLU())
+
+    context = nn.Sequential(block(1, 64, 2), block(64, 64, 2), nn.Conv2d(64, 12, 5, padding=2))
+    trunk = [block(13, 128, 0), nn.MaxPool2d(2), block(128, 128, 0), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)]
+    predict = nn.Sequential(*trunk, nn.Flatten(), nn.Linear(128, 200), nn.ReLU(), nn.Linear(200, 10))
+    net = nn.ModuleList([context, predict]).to(memory_format=layout)
+    images, labels = torch.randn(300, 1, 28, 28).contiguous(memory_format=layout), torch.randint(10, (300,))
+
+    def loss() -> torch.Tensor:
+        means = context(images).reshape(6, 50, 12, 28, 28).mean(1).repeat_interleave(50, 0)
+        return cross_entropy(predict(torch.cat([images, means], 1)), labels)
+
+    return adam_step(net, loss)
+
+
 def milliseconds(step: Step) -> float:
     step()
     times: list[float] = []
-    while len(times) < 5 or sum(times) < 4:
+    while len(times) < 3 or sum(times) < 4:
         began = time.perf_counter()
         step()
         times.append(time.perf_counter() - began)
@@ -98,5 +117,6 @@ if __name__ == "__main__":
     if sys.argv[1] == "maml":
         forms = {"vmap": maml()}
     else:
-        forms = {name: {"protonet": protonet, "anil": anil}[sys.argv[1]](layout) for name, layout in LAYOUTS.items()}
+        build = {"protonet": protonet, "anil": anil, "arm_cml": arm_cml}[sys.argv[1]]
+        forms = {name: build(layout) for name, layout in LAYOUTS.items()}
     print(json.dumps({name: milliseconds(step) for name, step in forms.items()}))

@@ -62,6 +62,15 @@ def test_a_training_step_matches_the_plain_network(model, stock):
         np.testing.assert_allclose(actual, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
+def test_a_wide_network_takes_the_spectral_path_to_the_same_logits(monkeypatch):
+    learner = build_learner(settings_for(model="arm_bn", filters=32, image_size=20, classes=3))
+    images = np.random.default_rng(0).integers(0, 256, (32, 20, 20, 1)).astype(np.uint8)
+    monkeypatch.delattr(wide_conv, "direct")
+    np.testing.assert_allclose(
+        tf.function(learner)(images), stock_logits(np.float32(images) / 255, learner.start()), atol=1e-4
+    )
+
+
 def test_arm_ll_takes_one_step_on_the_norm_of_the_learned_loss():
     learner, x = make("arm_ll"), np.float32(IMAGES[0]) / 255
     state = learner.start()

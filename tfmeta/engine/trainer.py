@@ -22,7 +22,7 @@ from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
 from tfmeta.settings import Settings
 
-LOG_EVERY = 50
+LOG_EVERY = 50  # or a tenth of a short run
 CHECKPOINT_EVERY = 500  # when there is no validation
 
 
@@ -47,6 +47,7 @@ class Trainer:
         variables = [*self.learner.weights, *self.optimizer.variables, *self._best]
         progress = checkpoint.restore(path, variables) if path.exists() else Progress()
         began = time.perf_counter() - progress.seconds
+        log_every = max(1, min(LOG_EVERY, settings.steps // 10))
         window: list[dict[str, float]] = []
         latest: dict[str, float] = {}
         pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "disable": not show_progress}
@@ -55,7 +56,7 @@ class Trainer:
                 window.append(self._advance(progress))
                 bar.update()
                 saves = progress.step == settings.steps or not progress.step % (settings.eval_every or CHECKPOINT_EVERY)
-                if not saves and progress.step % LOG_EVERY:
+                if not saves and progress.step % log_every:
                     continue
                 row = {f"train/{name}": float(np.mean([step[name] for step in window])) for name in window[0]}
                 window.clear()

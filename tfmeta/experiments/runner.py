@@ -14,7 +14,6 @@ from tfmeta import cli, process
 from tfmeta.atomic import replacing
 from tfmeta.engine.jobs import complete_run, evaluate_run
 from tfmeta.engine.plan import plan_run
-from tfmeta.errors import DivergedError, InputError
 from tfmeta.experiments.catalog import EXPERIMENTS, Experiment, Retests, records_in
 from tfmeta.methods import METHODS, images_per_step, settings_for
 from tfmeta.reporting.records import Row
@@ -80,7 +79,7 @@ def run_all(jobs: Sequence[Job], out: Path, data_dir: Path, workers: int) -> lis
             name = f"{futures[future].row.name}, seed {futures[future].seed}"
             try:
                 outcome = future.result()
-            except (InputError, DivergedError, OSError) as error:
+            except Exception as error:
                 outcome = "failed"
                 failures.append(f"{name}: {error}")
             _log.info("[%d/%d] %s: %s", count, len(jobs), name, outcome)

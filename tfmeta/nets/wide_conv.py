@@ -47,7 +47,7 @@ def spectral(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
     size, _, batch, channels = x.shape
     width, _, _, filters = kernel.shape
     rows_in, columns_in, kernel_in, columns_out, rows_out = (tf.cast(m, x.dtype) for m in _transforms(size, width, pad))
-    frequencies, out = len(rows_in) // 2, len(rows_out)
+    frequencies, out = rows_in.shape[0] // 2, rows_out.shape[0]
     x = rows_in @ tf.reshape(x, [size, -1])
     x = columns_in @ tf.reshape(x, [frequencies, 2 * size, -1])
     w = kernel_in @ tf.reshape(kernel, [width**2, -1])
