@@ -8,7 +8,7 @@ from tfmeta.data.episodes import Episode, Mixture
 from tfmeta.data.task import Task
 from tfmeta.engine.gradients import MetaGradient
 from tfmeta.methods import build_learner, settings_for
-from tfmeta.methods.inner_loop import descend, watch_descent
+from tfmeta.methods.inner_loop import descend, watch_steps
 from tfmeta.methods.learner import cross_entropy
 
 EPISODE = Episode(way=3, shot=1, query=1)
@@ -132,7 +132,7 @@ def test_protomaml_without_inner_steps_is_protonet_in_values_and_gradients(batch
 
 
 def test_watching_a_descent_sees_each_step():
-    seen = watch_descent(lambda w: w**2 / 2, tf.constant(1.0), 0.5, 3, tf.identity)
+    seen = watch_steps(lambda w: w / 2, tf.constant(1.0), 3, tf.identity)
     np.testing.assert_allclose(seen, [1, 0.5, 0.25, 0.125])
 
 

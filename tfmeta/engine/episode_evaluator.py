@@ -25,7 +25,6 @@ class EpisodeEvaluator(Evaluator):
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner)
         self._embed = tf.function(lambda images: learner.embed(learner.start(), images), autograph=False)
-        self._solve_compiled = tf.function(learner.solve_in_stages, jit_compile=True, autograph=False)
         self._scorer = functools.cache(self._trace_scorer)
 
     def embed(self, data: ImageSet, positions: np.ndarray, warp: Warp | None = None) -> np.ndarray:
@@ -83,12 +82,11 @@ class EpisodeEvaluator(Evaluator):
 
     def _trace_scorer(self, specs: Task) -> Callable[[Task], tf.Tensor]:
         def score(tasks: Task) -> tf.Tensor:
-            state = self.learner.start()
+            solve = functools.partial(self.learner.solve_in_stages, self.learner.start())
             if self.learner.per_task:
-                solve = functools.partial(self._solve_compiled, state)
                 logits = tf.map_fn(solve, tasks, fn_output_signature=tf.float32, parallel_iterations=4)
             else:
-                logits = tf.vectorized_map(functools.partial(self.learner.solve_in_stages, state), tasks)
+                logits = tf.vectorized_map(solve, tasks)
             return accuracy(tasks.query_labels[:, None], logits)
 
         return tf.function(score, [specs], autograph=False)

@@ -25,7 +25,7 @@ class MetaGradient:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self._task = tf.function(self._one_task, jit_compile=learner.compiles_tasks, autograph=False)
+        self._task = learner.fastest(self._one_task)
 
     def __call__(self, batch: Batch, seed: tf.Tensor) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """Gradients for the learner's trainable variables, and the step's figures for the log."""

@@ -25,17 +25,17 @@ def descend(loss: Loss, weights: Nest, rates: Nest, steps: int, first_order: boo
     return weights
 
 
-def watch_descent(
-    loss: Loss, weights: Nest, rates: Nest, steps: int, observe: Callable[[Nest], tf.Tensor]
+def watch_steps(
+    step: Callable[[Nest], Nest], weights: Nest, steps: int, observe: Callable[[Nest], tf.Tensor]
 ) -> tf.Tensor:
     """Stacks `observe(weights)` before the first step and after each.
 
     It is a loop in the graph, so compile time and memory do not grow with `steps`.
     """
 
-    def advance(step: tf.Tensor, weights: Nest, seen: tf.Tensor) -> tuple[tf.Tensor, Nest, tf.Tensor]:
-        weights = descend(loss, weights, rates, 1)
-        return step + 1, weights, tf.concat([seen[1:], observe(weights)[None]], 0)
+    def advance(count: tf.Tensor, weights: Nest, seen: tf.Tensor) -> tuple[tf.Tensor, Nest, tf.Tensor]:
+        weights = step(weights)
+        return count + 1, weights, tf.concat([seen[1:], observe(weights)[None]], 0)
 
     start = (tf.constant(0), weights, tf.stack([observe(weights)] * (steps + 1)))
-    return tf.while_loop(lambda step, *_: step < steps, advance, start)[2]
+    return tf.while_loop(lambda count, *_: count < steps, advance, start)[2]

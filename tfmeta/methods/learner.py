@@ -1,7 +1,7 @@
 """The one interface: start from shared weights, fold examples into a state, classify with that state."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -76,13 +76,21 @@ class Learner(keras.Model):
         A moving average would lag behind the weights, and include the noise that testing leaves out.
         """
 
+    def fastest(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of one task, in the form in which it runs fastest."""
+        return (
+            tf.function(function, jit_compile=True, autograph=False)
+            if self.per_task and self.compiles_tasks
+            else function
+        )
+
     def solve(self, state: State, task: Task) -> tf.Tensor:
         """The query logits of one embedded task."""
         return self.classify(self.adapt(state, task.support, task.support_labels), task.query)
 
     def solve_in_stages(self, state: State, task: Task) -> tf.Tensor:
         """Logits [stages, N, way] as adaptation goes on. The last stage is `solve`."""
-        return self.solve(state, task)[None]
+        return self.fastest(self.solve)(state, task)[None]
 
     def solve_together(self, state: State, batch: Batch) -> tf.Tensor:
         """Logits [tasks, N, way] for a step's tasks, whose images are embedded as one batch."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmeta.data.task import Task
 from tfmeta.methods.few_shot import FewShotLearner
-from tfmeta.methods.inner_loop import descend, watch_descent
+from tfmeta.methods.inner_loop import descend, watch_steps
 from tfmeta.methods.learner import State, cross_entropy
 from tfmeta.settings import Settings
 
@@ -70,9 +70,12 @@ class MAML(FewShotLearner):
         def query_logits(weights: State) -> tf.Tensor:
             return self.classify(self.read_support(state | weights, support)[0], query)
 
-        loss = functools.partial(self._support_loss, state, support, labels)
-        weights = self._first_weights(state, support, labels)
-        return watch_descent(loss, weights, state["rates"], self.settings.inner_steps, query_logits)
+        def step(weights: State) -> State:
+            return descend(functools.partial(self._support_loss, state, support, labels), weights, state["rates"], 1)
+
+        # The parts are compiled, not the loop: inside an XLA loop, convolutions are several times slower.
+        weights = self.fastest(self._first_weights)(state, support, labels)
+        return watch_steps(self.fastest(step), weights, self.settings.inner_steps, self.fastest(query_logits))
 
     def _layout(self) -> State:
         """The structure of the weights that the inner loop changes."""
