@@ -80,7 +80,7 @@ def launch(main: Callable[[Sequence[str]], None], takes_arguments: bool = False)
     except (InputError, DivergedError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        print("Interrupted. If a run was training, the same command resumes it.", file=sys.stderr)
         sys.exit(130)
 
 

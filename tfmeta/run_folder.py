@@ -119,7 +119,9 @@ def default_name(config: Config) -> str:
     settings, data, *_ = config
     sets = "+".join(re.sub(r"[^\w.-]+", "_", Path(name).name)[:20] for name in settings.train[:4])
     fingerprints = [description["fingerprint"] for description in data.values()]
-    return f"{settings.model}-{sets}-{hashlib.sha256(repr([settings, fingerprints]).encode()).hexdigest()[:8]}"
+    # Without the defaults, so that adding a setting renames no run.
+    chosen = sorted(set(settings.as_flags()) - set(Settings().as_flags()))
+    return f"{settings.model}-{sets}-{hashlib.sha256(repr([chosen, fingerprints]).encode()).hexdigest()[:8]}"
 
 
 def read_csv(path: Path) -> pd.DataFrame:

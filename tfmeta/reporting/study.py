@@ -90,11 +90,14 @@ def protocol(scores: pd.DataFrame) -> str:
     first = scores.iloc[0]
     sets = scores.drop_duplicates("dataset").itertuples()
     return (
-        f"{first['way']}-way {first['shot']}-shot, {first['episodes']:,} episodes a run, on the {first['split']} "
-        f"classes of {', '.join(f'{s.dataset} ({s.classes:,} classes, {s.images:,} images)' for s in sets)}."
+        f"{first['way']}-way {first['shot']}-shot, {first['episodes']:,} episodes a run, "
+        f"on the {'test' if first['split'] == 'test' else 'validation'} classes of "
+        f"{', '.join(f'{s.dataset} ({s.classes:,} classes, {s.images:,} images)' for s in sets)}."
     )
 
 
 def seed_count(scores: pd.DataFrame) -> str:
     counts = scores.groupby("row")["seed"].nunique()
-    return f"{counts.min()} to {counts.max()} seeds" if counts.nunique() > 1 else f"{counts.max()} seed(s)"
+    if counts.nunique() > 1:
+        return f"{counts.min()} to {counts.max()} seeds"
+    return "1 seed" if counts.max() == 1 else f"{counts.max()} seeds"

@@ -36,7 +36,7 @@ def shift_examples(sets: Mapping[str, ImageSet]) -> Plot:
 
 def shift_vanilla(records: Records) -> Plot:
     scores = records.read(study.VANILLA, study.SHIFTS_FILE)
-    plot, (axes,) = panels(1, 2, _shift_note(scores), sharey="all")
+    plot, (axes,) = panels(1, 2, _shift_note(scores) + _progress(records, study.VANILLA), sharey="all")
     for panel, shift in zip(axes, SHIFTS, strict=True):
         _shift_panel(panel, scores, shift, study.VANILLA)
     axes[0].set_ylabel("Accuracy")
@@ -46,7 +46,8 @@ def shift_vanilla(records: Records) -> Plot:
 
 def shift_regularized(records: Records) -> Plot:
     scores = records.read(study.REGULARIZED, study.SHIFTS_FILE)
-    plot, axes = panels(2, 2, f"{_shift_note(scores)} MR is meta-regularization.", sharey="row")
+    note = f"{_shift_note(scores)} MR is meta-regularization.{_progress(records, study.REGULARIZED)}"
+    plot, axes = panels(2, 2, note, sharey="row")
     for column, family in zip(axes.T, (study.ANILS, study.PROTONETS), strict=True):
         for panel, shift in zip(column, SHIFTS, strict=True):
             _shift_panel(panel, scores, shift, (*family, study.MAML))
@@ -60,16 +61,17 @@ def shift_regularized(records: Records) -> Plot:
 def regularizer_sweeps(records: Records) -> Plot:
     scores = records.read(study.SWEPT, "metrics.csv")
     note = f"{study.protocol(scores)}\nOne seed. Bands: 95% over episodes. Dashed: without the regularizer."
-    plot, (axes,) = panels(1, len(study.SWEEPS), note, (2.6, 2.7))
+    plot, (axes,) = panels(1, len(study.SWEEPS), note + _progress(records, study.SWEPT), (2.6, 2.7), sharey="all")
     scores = scores.set_index("row")
     for panel, (name, values) in zip(axes, study.SWEEPS.items(), strict=True):
+        levels = pd.Series(values, dtype=float)
         for style, base in enumerate(study.SWEEP_BASES):
-            swept = scores.reindex([base._replace(override=f"{name}={value}").name for value in values])
-            curve(panel, pd.Series(values, dtype=float), swept["accuracy"], swept["ci95"], base.label, style, True)
             if base.name in scores.index:
+                swept = scores.reindex([base._replace(override=f"{name}={value}").name for value in values])
+                curve(panel, levels, swept["accuracy"], swept["ci95"], base.label, style, marks=True)
                 panel.axhline(scores.loc[base.name, "accuracy"], color=panel.lines[-1].get_color(), ls="--", lw=0.9)
-        log_ticks(panel, [float(value) for value in values])
-        panel.set_xlabel(f"--{name}")
+        log_ticks(panel, levels.tolist())
+        panel.set(xlabel=f"--{name}", xlim=(levels.min() / 1.3, levels.max() * 1.3))
     axes[0].set_ylabel("Validation accuracy")
     legend(axes[0])
     return plot
@@ -81,7 +83,7 @@ def training_curves(records: Records) -> Plot:
         f"Trained on {history['trained_on'].iloc[0]}; mean of {study.seed_count(history)}. MR is meta-regularization."
         "\nProtoNet trains on more ways than it is validated on, so its training figures are of a harder task."
     )
-    plot, axes = panels(2, 3, note, (3, 2.5))
+    plot, axes = panels(2, 3, note + _progress(records, study.REGULARIZED), (3, 2.5))
     for panels_of_family, family in zip(axes, ((*study.ANILS, study.MAML), study.PROTONETS), strict=True):
         draw_histories(panels_of_family, {row.label: history[history["row"] == row.name] for row in family})
     return plot
@@ -107,6 +109,11 @@ def _shift_panel(panel: Axes, scores: pd.DataFrame, shift: str, rows: Sequence[R
     if shift == "scale":
         log_ticks(panel, SHIFTS[shift].levels)
     panel.set_xlabel(_AXIS_TITLES[shift])
+
+
+def _progress(records: Records, rows: Sequence[Row]) -> str:
+    done = sum(bool(records.runs(row)) for row in rows)
+    return "" if done == len(rows) else f"\nIncomplete: {done} of {len(rows)} configurations are run."
 
 
 def _shift_note(scores: pd.DataFrame) -> str:

@@ -99,7 +99,10 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
         accuracy=[f"{row.accuracy:.3f} ± {row.ci95:.3f}" for row in numbers.itertuples()],
         published=numbers["published"].map("{:.3f}".format, na_action="ignore"),
     )
-    note = f"Seed 0, on test classes; ± is the 95% interval over episodes. {source}{records.missing(published)}"
+    note = (
+        "Seed 0, on test classes; ± is the 95% interval over episodes. Minutes are the budget spent, perhaps beside "
+        f"other runs, and not a benchmark. {source}{records.missing(published)}"
+    )
     return Table(shown.rename(columns={"trained_on": "trained on", "dataset": "tested on"}), numbers, note)
 
 
