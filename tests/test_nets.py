@@ -21,6 +21,8 @@ def stock_network(backbone, shape):
             keras.layers.ReLU(),
             keras.layers.MaxPool2D(),
         ]
+    if backbone.settings.keep_map:
+        layers[-1] = keras.layers.Rescaling(1 / 3)
     network = keras.Sequential([keras.Input(shape), keras.layers.Rescaling(1 / 255), *layers, keras.layers.Flatten()])
     pairs = zip(backbone.draw(), backbone.running_moments(), strict=True)
     network.set_weights([value.numpy() for weights, moments in pairs for value in (*weights, *moments)])
@@ -38,10 +40,12 @@ def scrambled_backbone(random, **settings):
 
 @pytest.mark.parametrize("own_moments", [True, False])
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize(("size", "color"), [(28, False), (17, False), (34, True)])
-def test_values_and_gradients_match_stock_layers(size, color, fused, own_moments):
+@pytest.mark.parametrize(
+    ("size", "color", "keep_map"), [(28, False, False), (17, False, False), (34, True, False), (28, False, True)]
+)
+def test_values_and_gradients_match_stock_layers(size, color, keep_map, fused, own_moments):
     random = np.random.default_rng(size)
-    backbone = scrambled_backbone(random, image_size=size, color=color)
+    backbone = scrambled_backbone(random, image_size=size, color=color, keep_map=keep_map)
     images = random.integers(0, 256, (40, size, size, 3 if color else 1)).astype(np.uint8)
     stock, weights = stock_network(backbone, images.shape[1:]), backbone.draw()
     direction = random.normal(size=(40, backbone.width)).astype(np.float32)

@@ -62,6 +62,7 @@ class Settings:
     )
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
     standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
+    keep_map: bool = _field(False, "Leave out conv4's last pooling, so that features keep their layout.")
     unit_features: bool = _field(False, "Scale each feature vector to a fixed length.")
     norm: str = _field(
         "running", "Whose batch-norm moments a task uses.", choices=("running", "support", "transductive")

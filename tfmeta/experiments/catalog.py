@@ -43,6 +43,7 @@ EXPERIMENTS = {
     "cross_domain_norms": Experiment(
         "Table 2 under each --norm", study_tables.cross_domain_norms, [*study.CROSS_DOMAIN][1:], 1, _NORMS
     ),
+    "cross_domain_gaps": Experiment("What narrows the gaps in Table 2", study_tables.cross_domain_gaps, study.GAPS, 1),
     "training_curves": Experiment("Figures 6 and 7", study_plots.training_curves, study.REGULARIZED),
     "omniglot_benchmark": Experiment("Beside published results", study_tables.omniglot_benchmark, study.BENCHMARK, 1),
     "claims": Experiment("The paper's claims, tested", claims.claims, [*study.SHIFTED, *study.CROSS_DOMAIN]),

@@ -1,6 +1,5 @@
 """Running what experiments still lack. A run with a matching record is skipped, and a broken one resumed."""
 
-import itertools
 import logging
 import shutil
 import warnings
@@ -48,20 +47,20 @@ class Job(NamedTuple):
 
 def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]:
     """Each run once, however many experiments need it. All first seeds come before any second."""
-    wanted: dict[tuple[Row, int], None] = {}
+    wanted: dict[tuple[str, int], Row] = {}
     for experiment in experiments:
         rows, seeds = (list(experiment.rows)[:_QUICK_ROWS], 1) if quick else (experiment.rows, experiment.seeds)
-        wanted |= dict.fromkeys(itertools.product(rows, range(seeds)))
+        wanted |= {(row.name, seed): row for row in rows for seed in range(seeds)}
     jobs = []
-    for row, seed in sorted(wanted, key=lambda key: key[1]):
+    for (name, seed), row in sorted(wanted.items(), key=lambda item: item[0][1]):
         arguments = [f"--flagfile={FLAGS_DIR / row.flagfile}.cfg", f"--seed={seed}"]
         given = cli.read_settings(arguments + [f"--{row.override}"] * bool(row.override))
         # Those of every experiment, since a record does not keep the weights for a later one.
-        sharing = [e for e in EXPERIMENTS.values() if row in e.rows and seed < e.seeds]
+        sharing = [e for e in EXPERIMENTS.values() if seed < e.seeds and name in (r.name for r in e.rows)]
         retests = {filename: settings for e in sharing for filename, settings in e.retests.items()}
         if quick:
             given |= _QUICK
-            retests = {name: {**settings, "test": QUICK_DATA, "episodes": 10} for name, settings in retests.items()}
+            retests = {file: {**settings, "test": QUICK_DATA, "episodes": 10} for file, settings in retests.items()}
         jobs.append(Job(row, seed, given, retests))
     return jobs
 

@@ -3,6 +3,7 @@
 A block pools before its shift and ReLU, with which pooling commutes, so that they touch a quarter of the values.
 """
 
+import functools
 from collections.abc import Sequence
 
 import keras
@@ -27,7 +28,9 @@ class Conv4(ConvStack):
         super().__init__(
             settings, map(lambda seed, shape: keras.initializers.GlorotUniform(seed)(shape), seeds, shapes)
         )
-        self.width = (settings.image_size // 16) ** 2 * settings.filters
+        side = settings.image_size // (8 if settings.keep_map else 16)
+        self.width = side**2 * settings.filters
+        self._scale = settings.image_size // 16 / side  # so that a larger map does not mean larger distances
 
     def apply(
         self,
@@ -45,15 +48,22 @@ class Conv4(ConvStack):
         x, used = self.scale_pixels(images, weights[0].kernel.dtype), []
         folds = self.settings.image_size % 2 == 0 and not tf.config.list_logical_devices("GPU")
         for index, block_weights in enumerate(weights):
-            block = _folded_block if folds and not index else _block
-            x, block_moments = block(block_weights, x, moments[index] if moments else None, fused)
+            known = moments[index] if moments else None
+            if folds and not index:
+                x, block_moments = _folded_block(block_weights, x, known, fused)
+            else:
+                x, block_moments = _block(block_weights, x, known, fused, index < 3 or not self.settings.keep_map)
             x = dropout(x, self.settings.dropout, seed, index)
             used.append(block_moments)
-        return tf.reshape(norm.unit_scale(x) if self.settings.unit_features else x, [-1, self.width]), used
+        x = norm.unit_scale(x) if self.settings.unit_features else x
+        return tf.reshape(x * self._scale, [-1, self.width]), used
 
 
-def _block(weights: BlockWeights, x: tf.Tensor, moments: Moments | None, fused: bool) -> tuple[tf.Tensor, Moments]:
+def _block(
+    weights: BlockWeights, x: tf.Tensor, moments: Moments | None, fused: bool, pools: bool
+) -> tuple[tf.Tensor, Moments]:
     kernel, gamma, beta = weights
+    shrink = functools.partial(pool, fused=fused) if pools else tf.identity
     if moments:
         scale, shift = norm.scale_and_shift(moments, gamma, beta)
         y = tf.nn.conv2d(x, kernel * scale, 1, "SAME")
@@ -61,11 +71,11 @@ def _block(weights: BlockWeights, x: tf.Tensor, moments: Moments | None, fused: 
         y = tf.nn.conv2d(x, kernel, 1, "SAME")
         if fused:
             y, moments = norm.fused_batch_norm(y, gamma, beta)
-            return tf.nn.relu(pool(y, fused)), moments
+            return tf.nn.relu(shrink(y)), moments
         moments = norm.moments_of(y)
         scale, shift = norm.scale_and_shift(moments, gamma, beta)
         y *= scale
-    return tf.nn.relu(tf.nn.bias_add(pool(y, fused), shift)), moments
+    return tf.nn.relu(tf.nn.bias_add(shrink(y), shift)), moments
 
 
 def _folded_block(

@@ -28,8 +28,11 @@ def _trained_on(row: Row, sets: str) -> Row:
     return row._replace(flagfile=row.flagfile.removesuffix("omniglot") + sets)
 
 
-SINGLE_DOMAINS = tuple(_trained_on(PROTONET_MR_DROPOUT, sets) for sets in ("omniglot", "traffic", "imagenet"))
-ALL_DOMAINS = _trained_on(PROTONET_MR_DROPOUT, "omniglot_traffic_imagenet")
+# Table 2's ProtoNets have --keep_map and --standardize. GAPS shows what each is worth.
+_PLAIN, _REGULARIZED = (row._replace(flagfile=f"domains_{row.flagfile}") for row in (PROTONET, PROTONET_MR_DROPOUT))
+_SETS = ("omniglot", "traffic", "imagenet")
+SINGLE_DOMAINS = tuple(_trained_on(_REGULARIZED, sets) for sets in _SETS)
+ALL_DOMAINS = _trained_on(_REGULARIZED, "omniglot_traffic_imagenet")
 
 # The paper's Table 2: accuracy on each of DOMAINS, and their mean.
 DOMAINS = ("omniglot", "traffic", "mini_imagenet_dogs", "mean")
@@ -39,17 +42,26 @@ CROSS_DOMAIN = {
     ANIL_MR: (0.92, 0.23, 0.21, 0.45),
     _trained_on(ANIL_MR, "traffic"): (0.22, 0.52, 0.31, 0.35),
     _trained_on(ANIL_MR, "imagenet"): (0.21, 0.35, 0.26, 0.27),
-    PROTONET: (0.96, 0.51, 0.29, 0.59),
-    _trained_on(PROTONET, "traffic"): (0.65, 0.81, 0.27, 0.58),
-    _trained_on(PROTONET, "imagenet"): (0.71, 0.56, 0.40, 0.56),
+    _PLAIN: (0.96, 0.51, 0.29, 0.59),
+    _trained_on(_PLAIN, "traffic"): (0.65, 0.81, 0.27, 0.58),
+    _trained_on(_PLAIN, "imagenet"): (0.71, 0.56, 0.40, 0.56),
     SINGLE_DOMAINS[0]: (0.96, 0.50, 0.29, 0.58),
     SINGLE_DOMAINS[1]: (0.61, 0.83, 0.28, 0.57),
     SINGLE_DOMAINS[2]: (0.72, 0.59, 0.42, 0.58),
-    _trained_on(PROTONET_MR_DROPOUT, "traffic_imagenet"): (0.74, 0.79, 0.39, 0.64),
-    _trained_on(PROTONET_MR_DROPOUT, "omniglot_imagenet"): (0.93, 0.57, 0.36, 0.62),
-    _trained_on(PROTONET_MR_DROPOUT, "omniglot_traffic"): (0.92, 0.70, 0.32, 0.65),
+    _trained_on(_REGULARIZED, "traffic_imagenet"): (0.74, 0.79, 0.39, 0.64),
+    _trained_on(_REGULARIZED, "omniglot_imagenet"): (0.93, 0.57, 0.36, 0.62),
+    _trained_on(_REGULARIZED, "omniglot_traffic"): (0.92, 0.70, 0.32, 0.65),
     ALL_DOMAINS: (0.92, 0.70, 0.37, 0.66),
     PROTOMAML: (),
+}
+GAPS = {
+    row: CROSS_DOMAIN[_trained_on(_PLAIN, sets)]
+    for sets in _SETS
+    for row in (
+        _trained_on(PROTONET, sets),
+        _trained_on(PROTONET, sets)._replace(label="ProtoNet --keep_map", override="keep_map=true"),
+        _trained_on(_PLAIN, sets)._replace(label="ProtoNet --keep_map --standardize"),
+    )
 }
 
 # The paper's beta is 5e-5. Against the sum of ANIL's 100 tasks, as its algorithm has it, that is 5e-7 here.

@@ -41,12 +41,21 @@ def pre_update_accuracy(records: Records) -> Table:
 
 def cross_domain(records: Records) -> Table:
     scores = records.read(study.CROSS_DOMAIN, "metrics.csv")
+    network = f"The ProtoNets have --keep_map and --standardize. {_LEGEND}"
+    return _across_domains(scores, network + records.missing(study.CROSS_DOMAIN))
+
+
+def cross_domain_gaps(records: Records) -> Table:
+    return _across_domains(records.read(study.GAPS, "metrics.csv").query("seed == 0"), records.missing(study.GAPS))
+
+
+def _across_domains(scores: pd.DataFrame, remarks: str) -> Table:
     means = scores.groupby([*_KEYS, "norm", "seed"], sort=False)["accuracy"].mean().reset_index()
     numbers = _beside_paper(over_seeds(pd.concat([scores, means.assign(dataset="mean")]), [*_KEYS, "norm", "dataset"]))
     cells = numbers.assign(cell=with_spread(numbers) + _in_brackets(numbers["paper"], 2))
     shown = _wide(cells, [*_KEYS, "norm", "seeds"], "dataset").drop(columns="row")
-    note = f"{study.protocol(scores)} {_LEGEND} The paper's Table 2 is in brackets. {_episode_error(numbers)}"
-    return Table(shown, numbers, note + records.missing(study.CROSS_DOMAIN))
+    note = f"{study.protocol(scores)} The paper's Table 2 is in brackets. {_episode_error(numbers)} {remarks.strip()}"
+    return Table(shown, numbers, note.strip())
 
 
 def cross_domain_norms(records: Records) -> Table:
@@ -108,7 +117,7 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
 
 def _beside_paper(numbers: pd.DataFrame) -> pd.DataFrame:
     """Adds the paper's figure, for runs that were tested on the paper's data sets."""
-    rows = study.CROSS_DOMAIN.items()
+    rows = (study.CROSS_DOMAIN | study.GAPS).items()
     paper = {(row.name, name): value for row, values in rows for name, value in zip(study.DOMAINS, values)}  # noqa: B905
     values = pd.Series([paper.get(key) for key in zip(numbers["row"], numbers["dataset"], strict=True)], dtype=float)
     comparable = numbers["dataset"].isin(study.DOMAINS).groupby(numbers["row"]).transform("all")
