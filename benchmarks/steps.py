@@ -1,9 +1,9 @@
-"""Times tfmeta's training steps beside PyTorch's, in one run, and writes benchmarks/steps.md.
+"""Times tfmeta's training steps beside PyTorch's, in one run, and updates their rows in benchmarks/steps.md.
 
 Usage: python benchmarks/steps.py [--torch_python PYTHON] [--rounds N] [WORKLOAD ...]
 
 Our side is `python -m tfmeta.run` on real data, with sampling and logging. Its step time is the median
-over the intervals between its ten TensorBoard events, which leaves out compiling.
+over the intervals between its TensorBoard events, which leaves out compiling.
 """
 
 import argparse
@@ -21,12 +21,15 @@ from tabulate import tabulate
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 HERE = Path(__file__).parent
+RECORD = HERE / "steps.json"
 INNER_LOOP = "--train=omniglot --way=5 --shot=1 --query=1 --tasks=32 --inner_steps=2"
+GROUPS = "--train=rotated_mnist --tasks=6 --batch_size=50 --split=val"
 WORKLOADS = {
     "protonet": "--model=protonet --train=omniglot --way=20 --shot=5 --query=15 --tasks=1 --steps=120",
     "anil": f"--model=anil {INNER_LOOP} --steps=120",
     "maml": f"--model=maml {INNER_LOOP} --norm=transductive --steps=30",
-    "arm_cml": "--model=arm_cml --train=rotated_mnist --tasks=6 --batch_size=50 --steps=20 --split=val",
+    "arm_cml": f"--model=arm_cml {GROUPS} --steps=20",
+    **{model: f"--model={model} {GROUPS} --steps=4" for model in ("erm", "arm_bn", "arm_ll")},
 }
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -52,7 +55,7 @@ def peer(python: str, workload: str, environment: dict[str, str]) -> float:
 
 def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
     """The sides take turns, so that a drifting machine affects them alike."""
-    flags, times, few_shot = WORKLOADS[workload], [], not workload.startswith("arm")
+    flags, times, few_shot = WORKLOADS[workload], [], GROUPS not in WORKLOADS[workload]
     for _ in range(rounds):
         sides = (peer(python, workload, {}), peer(python, workload, KEEP_HEAP))
         times.append((*sides, *ours(flags), ours(f"{flags} --beta=5e-5")[0] if few_shot else math.nan))
@@ -64,6 +67,9 @@ def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
         "PyTorch with its heap kept, ms": f"{kept:.0f} ({kept / step:.2f}x)",
         "tfmeta with `--beta`, ms": f"{with_beta:.0f} ({with_beta / step - 1:+.0%})" if few_shot else "",
         "tfmeta's peak memory, GB": f"{memory:.2f}",
+        "rounds": str(rounds),
+        "cores": str(os.cpu_count()),
+        "PyTorch": subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True).strip(),
     }
 
 
@@ -73,15 +79,13 @@ def main() -> None:
     parser.add_argument("--torch_python", default=sys.executable, help="an interpreter that has PyTorch")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    rows = [measure(workload, arguments.torch_python, arguments.rounds) for workload in arguments.workloads]
-    version = subprocess.check_output(
-        [arguments.torch_python, "-c", "import torch; print(torch.__version__)"], text=True
-    )
-    note = f"Medians of {arguments.rounds} rounds on {os.cpu_count()} cores, with PyTorch {version.strip()}."
-    report = f"{tabulate(rows, 'keys', 'github', disable_numparse=True)}\n\n{note}\n"
-    print(report)
-    if arguments.workloads == list(WORKLOADS):
-        (HERE / "steps.md").write_text(report)
+    rows = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    for workload in arguments.workloads:
+        rows[workload] = measure(workload, arguments.torch_python, arguments.rounds)
+        RECORD.write_text(json.dumps(rows, indent=1) + "\n")
+    table = tabulate([rows[name] for name in WORKLOADS if name in rows], "keys", "github", disable_numparse=True)
+    print(table)
+    RECORD.with_suffix(".md").write_text(f"{table}\n\nMedians over rounds. The sides of a row are timed in one run.\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The PyTorch side of benchmarks/steps.py. Prints the median milliseconds a step of each form, as JSON.
 
-Usage: torch_peer.py protonet|anil|maml|arm_cml
+Usage: torch_peer.py protonet|anil|maml|erm|arm_cml|arm_bn|arm_ll
 
 The images are fixed random tensors, so sampling and logging cost PyTorch nothing here.
 """
@@ -84,29 +84,67 @@ def maml() -> Step:
     return adam_step(net, lambda: adapted_loss(lambda w, x: functional_call(net, w, x), weights, *images))
 
 
-def arm_cml(layout: torch.memory_format) -> Step:
-    """6 groups of 50 images, with the appendix's networks for rotated MNIST."""
+def block(inputs: int, outputs: int, padding: int, running_stats: bool = True) -> nn.Module:
+    norm = nn.BatchNorm2d(outputs, track_running_stats=running_stats)
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 5, padding=padding, bias=False), norm, nn.ReLU())
 
-    def block(inputs: int, outputs: int, padding: int) -> nn.Module:
-        return nn.Sequential(nn.Conv2d(inputs, outputs, 5, padding=padding), nn.BatchNorm2d(outputs), nn.ReLU())
 
-    context = nn.Sequential(block(1, 64, 2), block(64, 64, 2), nn.Conv2d(64, 12, 5, padding=2))
-    trunk = [block(13, 128, 0), nn.MaxPool2d(2), block(128, 128, 0), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)]
-    predict = nn.Sequential(*trunk, nn.Flatten(), nn.Linear(128, 200), nn.ReLU(), nn.Linear(200, 10))
-    net = nn.ModuleList([context, predict]).to(memory_format=layout)
+def predictor(channels: int, padded: int, running_stats: bool = True) -> nn.Module:
+    """The appendix's prediction network for rotated MNIST."""
+    layers: list[nn.Module] = []
+    for index in range(padded + 2):
+        layers.append(block(128 if index else channels, 128, 2 * (index < padded), running_stats))
+        layers += [nn.MaxPool2d(2)] * (index >= padded)
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 200), nn.ReLU(), nn.Linear(200, 10)]
+    return nn.Sequential(*layers, *head)
+
+
+def on_groups(net: nn.Module, logits: Callable[[torch.Tensor], torch.Tensor], layout: torch.memory_format) -> Step:
+    """A step on 6 groups of 50 images."""
     images, labels = torch.randn(300, 1, 28, 28).contiguous(memory_format=layout), torch.randint(10, (300,))
+    return adam_step(net.to(memory_format=layout), lambda: cross_entropy(logits(images), labels))
 
-    def loss() -> torch.Tensor:
+
+def erm(layout: torch.memory_format) -> Step:
+    net = predictor(1, 2)
+    return on_groups(net, net, layout)
+
+
+def arm_cml(layout: torch.memory_format) -> Step:
+    context = nn.Sequential(block(1, 64, 2), block(64, 64, 2), nn.Conv2d(64, 12, 5, padding=2))
+    predict = predictor(13, 0)
+
+    def logits(images: torch.Tensor) -> torch.Tensor:
         means = context(images).reshape(6, 50, 12, 28, 28).mean(1).repeat_interleave(50, 0)
-        return cross_entropy(predict(torch.cat([images, means], 1)), labels)
+        return predict(torch.cat([images, means], 1))
 
-    return adam_step(net, loss)
+    return on_groups(nn.ModuleList([context, predict]), logits, layout)
+
+
+def arm_bn(layout: torch.memory_format) -> Step:
+    net = predictor(1, 2, running_stats=False)
+    return on_groups(net, lambda images: torch.cat([net(group) for group in images.split(50)]), layout)
+
+
+def arm_ll(layout: torch.memory_format) -> Step:
+    net = predictor(1, 2, running_stats=False)
+    hidden = [layer for inputs in (10, 32, 32) for layer in (nn.Linear(inputs, 32), nn.ReLU())]
+    loss_net = nn.Sequential(*hidden, nn.Linear(32, 1))
+
+    def adapted(group: torch.Tensor) -> torch.Tensor:
+        weights = dict(net.named_parameters())
+        slopes = torch.autograd.grad(loss_net(net(group)).norm(), list(weights.values()), create_graph=True)
+        stepped = {name: value - 0.1 * slope for (name, value), slope in zip(weights.items(), slopes, strict=True)}
+        return functional_call(net, stepped, group)
+
+    both = nn.ModuleList([net, loss_net])
+    return on_groups(both, lambda images: torch.cat([adapted(group) for group in images.split(50)]), layout)
 
 
 def milliseconds(step: Step) -> float:
     step()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 4:
+    while sum(times) < 3:
         began = time.perf_counter()
         step()
         times.append(time.perf_counter() - began)
@@ -117,6 +155,6 @@ if __name__ == "__main__":
     if sys.argv[1] == "maml":
         forms = {"vmap": maml()}
     else:
-        build = {"protonet": protonet, "anil": anil, "arm_cml": arm_cml}[sys.argv[1]]
+        build = {step.__name__: step for step in (protonet, anil, erm, arm_cml, arm_bn, arm_ll)}[sys.argv[1]]
         forms = {name: build(layout) for name, layout in LAYOUTS.items()}
     print(json.dumps({name: milliseconds(step) for name, step in forms.items()}))

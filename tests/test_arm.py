@@ -111,8 +111,8 @@ def test_drnn_weighs_groups_by_their_exponentiated_losses():
         assert float(learner.objective(BATCH, logits)) == pytest.approx(weights @ losses, rel=1e-5)
 
 
-def streamed(learner, images, state=None):
-    state = state or learner.start_stream()
+def streamed(learner, images):
+    state = learner.start_stream()
     for image in images:
         state = learner.adapt(state, image[None])
     return state
@@ -124,9 +124,16 @@ def test_arm_cmls_streamed_context_is_the_batch_context():
     np.testing.assert_allclose(streamed(learner, IMAGES[0])["context"], batch["context"], atol=1e-5)
 
 
+def test_the_training_context_stands_in_for_examples_that_have_yet_to_come():
+    learner = make("arm_cml", stream_prior=4)
+    own = learner.adapt(learner.start(), IMAGES[0, :1])["context"]
+    expected = (own + 3 * learner.start()["context"]) / 4
+    np.testing.assert_allclose(streamed(learner, IMAGES[0, :1])["context"], expected, atol=1e-5)
+
+
 def test_arm_bns_streamed_first_layer_has_the_batch_moments():
-    learner = make("arm_bn")
-    state = streamed(learner, IMAGES[0], learner.start_stream() | {"count": 0.0})
+    learner = make("arm_bn", stream_prior=0)
+    state = streamed(learner, IMAGES[0])
     np.testing.assert_allclose(state["moments"][0], learner.adapt(learner.start(), IMAGES[0])["moments"][0], atol=1e-5)
 
 

@@ -12,6 +12,7 @@ from absl import flags
 
 from tfmeta import cli, process
 from tfmeta.errors import InputError
+from tfmeta.settings import FLAGS
 
 _STREAMS = 20
 _RUN_DIR = flags.DEFINE_string("run_dir", None, "The folder of a finished run.")
@@ -29,7 +30,8 @@ cli.define_setting("norm", "Whose batch-norm moments a task uses: running, suppo
 cli.define_setting("inner_steps", "Gradient steps on the support set.")
 cli.define_setting("batch_size", "ARM: images in a test batch, and examples in a stream.")
 cli.define_setting("streams", f"ARM: test batches per group to replay one example at a time. Default: {_STREAMS}.")
-cli.define_setting("stream_memory", "ARM: a stream keeps a moving average over this many examples; 0 keeps all.")
+for _name in ("stream_prior", "stream_memory"):
+    cli.define_setting(_name, FLAGS[_name].metadata["help"])
 
 
 def main(_: Sequence[str]) -> None:

@@ -23,7 +23,7 @@ _WORKERS = flags.DEFINE_integer("workers", 1, "Runs at a time. They share the co
 def main(names: Sequence[str]) -> None:
     from tabulate import tabulate
 
-    from tfmeta.data.catalog import load_all
+    from tfmeta.data.catalog import BY_GROUP, load_all
     from tfmeta.data.images import Shape
     from tfmeta.experiments import catalog, runner
     from tfmeta.reporting.plot import use_style
@@ -40,14 +40,13 @@ def main(names: Sequence[str]) -> None:
 
     out = Path(_OUT.value or ("runs/quick" if _QUICK.value else ".")).expanduser()
     jobs = runner.jobs_of(experiments.values(), _QUICK.value)
-    use_style()
-    written = []
-    for name, experiment in experiments.items():
-        if experiment.shows:
-            sets = load_all(runner.QUICK_DATA if _QUICK.value else experiment.shows, cli.data_dir(), Shape())
-            written += catalog.save(experiment.make(sets), name, out)
     failures = runner.run_all(jobs, out, cli.data_dir(), _WORKERS.value)
-    print(*written, *catalog.rebuild(experiments, out), sep="\n")
+
+    def load(shown: Sequence[str]) -> dict:
+        return load_all(runner.QUICK_DATA if _QUICK.value else shown, cli.data_dir(), Shape(), shown[0] in BY_GROUP)
+
+    use_style()
+    print(*catalog.rebuild(experiments, out, None if failures else load), sep="\n")
     if failures:
         raise InputError("\n".join([f"{len(failures)} of {len(jobs)} runs failed.", *failures]))
 

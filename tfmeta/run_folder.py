@@ -24,7 +24,8 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "numpy", "pillow")
 
 
-_TABLES = ("inner_steps", "unadapted", "streaming", "metrics")  # in the order written: metrics mark a finished run
+# In the order written: metrics mark a finished run.
+_TABLES = ("mistakes", "inner_steps", "unadapted", "streaming", "metrics")
 
 
 class Config(NamedTuple):
@@ -49,11 +50,16 @@ class RunFolder:
     @property
     def record_files(self) -> list[Path]:
         """The small files, from which tables and plots are made."""
-        return [self.config, self.history, self.training, *self.tables.values()]
+        return [
+            self.config,
+            self.history,
+            self.training,
+            *(self.tables[name] for name in _TABLES if name != "mistakes"),
+        ]
 
     @property
     def files(self) -> list[Path]:
-        return [self.checkpoint, self.tensorboard, self.model, *self.record_files]
+        return [self.checkpoint, self.tensorboard, self.model, self.tables["mistakes"], *self.record_files]
 
     @property
     def finished(self) -> bool:

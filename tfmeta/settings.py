@@ -82,6 +82,9 @@ class Settings:
     context_channels: int = _field(12, "Channels of arm_cml's context. The default for femnist is 1.", within=(1, 256))
     robust_rate: float = _field(0.01, "The rate of drnn's group weights.", within=(0, 1e3))
     streams: int = _field(0, "ARM: test batches per group to replay one example at a time.", within=(0, 100_000))
+    stream_prior: int = _field(
+        0, "ARM: how many examples the training data is worth at the start of a stream.", within=(0, 10**7)
+    )
     stream_memory: int = _field(
         0, "ARM: a stream keeps a moving average over this many examples; 0 keeps all.", within=(0, 10**7)
     )

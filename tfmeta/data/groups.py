@@ -19,7 +19,7 @@ class Grouped:
     """A data set with its labels and groups as numbers."""
 
     def __init__(self, data: ImageSet, class_names: Sequence[str], seed: int) -> None:
-        self.data, self.classes, self._seed = data, len(class_names), seed
+        self.data, self.class_names, self.classes, self._seed = data, class_names, len(class_names), seed
         self.labels = pd.Index(class_names).get_indexer(data.index["label"])
         self.groups, names = pd.factorize(data.index["group"], sort=True)
         self.group_names = list(names)

@@ -54,23 +54,22 @@ class GroupEvaluator(Evaluator):
         return scores["worst"], {"val/accuracy": scores["all"], "val/worst_group": scores["worst"]}
 
     def report(self, tests: Sequence[Grouped]) -> dict[str, pd.DataFrame]:
-        settings = self.learner.settings
+        each = [self._tables(test) for test in tests]
+        return {name: pd.concat([tables[name] for tables in each], ignore_index=True) for name in each[0]}
 
-        def table(adapt: bool) -> pd.DataFrame:
-            frames = []
-            for test in tests:
-                scores = _by_group(test, self.predictions(test, adapt))
-                key = pd.DataFrame({"dataset": test.data.name, "shift": "none", "level": 0}, scores.index)
-                protocol = {"split": settings.split, "batch_size": settings.batch_size, "classes": test.classes}
-                frames.append(key.join(scores).assign(**protocol))
-            return pd.concat(frames, ignore_index=True)
-
-        tables = {"metrics": table(adapt=True)}
+    def _tables(self, test: Grouped) -> dict[str, pd.DataFrame]:
+        predicted = self.predictions(test)
+        tables = {"metrics": self._metrics(test, predicted), "mistakes": _mistakes(test, predicted)}
         if self.learner.adapts:
-            tables["unadapted"] = table(adapt=False)
-            if settings.streams:
-                tables["streaming"] = pd.concat([self._streaming(test) for test in tests], ignore_index=True)
+            tables["unadapted"] = self._metrics(test, self.predictions(test, adapt=False))
+            if self.learner.settings.streams:
+                tables["streaming"] = self._streaming(test)
         return tables
+
+    def _metrics(self, test: Grouped, predicted: np.ndarray) -> pd.DataFrame:
+        scores, settings = _by_group(test, predicted), self.learner.settings
+        key = pd.DataFrame({"dataset": test.data.name, "shift": "none", "level": 0}, scores.index)
+        return key.join(scores).assign(split=settings.split, batch_size=settings.batch_size, classes=test.classes)
 
     def _streaming(self, test: Grouped) -> pd.DataFrame:
         """Accuracy against the number of examples seen. Each group's first batches are replayed one by one."""
@@ -104,6 +103,12 @@ def _by_group(test: Grouped, predicted: np.ndarray) -> pd.DataFrame:
     mean = {"group": "all", **_mean_of_groups(each["accuracy"], each["images"]), "images": counts.sum()}
     worst = each.iloc[accuracy.argmin()].to_dict() | {"group": "worst"}
     return pd.concat([pd.DataFrame([mean, worst]), each], ignore_index=True)
+
+
+def _mistakes(test: Grouped, predicted: np.ndarray) -> pd.DataFrame:
+    guesses = test.data.index[["group", "label"]].assign(predicted=np.array(test.class_names)[predicted])
+    wrong = guesses[predicted != test.labels].reset_index(names="position")
+    return pd.DataFrame({"dataset": test.data.name}, wrong.index).join(wrong)
 
 
 def _mean_of_groups(accuracy: pd.DataFrame | pd.Series, counts: pd.DataFrame | pd.Series) -> dict:

@@ -2,31 +2,45 @@
 
 import functools
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfmeta.data.image_set import ImageSet
 from tfmeta.errors import unknown_name
-from tfmeta.reporting import arm, claims, study, study_plots, study_tables
+from tfmeta.reporting import arm, arm_example, claims, study, study_plots, study_tables
 from tfmeta.reporting.plot import Plot
 from tfmeta.reporting.records import NoRecordsError, Records, Row
 from tfmeta.reporting.table import Table
 
-Retests = Mapping[str, Mapping[str, Any]]  # a record's file -> the settings of `evaluate` that make it
 _log = logging.getLogger(__name__)
+
+
+class Retest(NamedTuple):
+    """A further test of a run's model, kept in its record."""
+
+    settings: Mapping[str, Any]  # as given to `evaluate`
+    table: str = "metrics"
+
+
+Retests = Mapping[str, Retest]  # by the name of the record's file
+Load = Callable[[Sequence[str]], Mapping[str, ImageSet]]
 
 
 class Experiment(NamedTuple):
     summary: str
-    make: Callable[[Any], Table | Plot]  # from the records or, if it `shows` data sets, from those
+    make: Callable[..., Table | Plot]  # from the records if it has `rows`, and the data sets that it `shows`
     rows: Collection[Row] = ()
     seeds: int = 3
     retests: Retests = {}
     shows: tuple[str, ...] = ()
 
 
-_SHIFTS = {study.SHIFTS_FILE: {"test": ("omniglot",), "shift": ("shear", "scale"), "episodes": 500, "test_query": 2}}
-_NORMS = {filename: {"norm": norm, "episodes": 300} for norm, filename in study.NORM_FILES.items()}
+_SHIFTS = {
+    study.SHIFTS_FILE: Retest({"test": ("omniglot",), "shift": ("shear", "scale"), "episodes": 500, "test_query": 2})
+}
+_NORMS = {filename: Retest({"norm": norm, "episodes": 300}) for norm, filename in study.NORM_FILES.items()}
+_MISTAKES = {filename: Retest({"batch_size": size}, "mistakes") for size, filename in arm_example.FILES.items()}
 
 EXPERIMENTS = {
     "dataset_examples": Experiment("Figure 1: the data", study_plots.dataset_examples, shows=study.DOMAINS[:3]),
@@ -53,6 +67,12 @@ EXPERIMENTS = {
     "arm_femnist": Experiment("ARM on FEMNIST", functools.partial(arm.table, arm.FEMNIST_ROWS), arm.FEMNIST_ROWS),
     "arm_groups": Experiment("Accuracy by rotation", arm.groups, arm.PLOTTED),
     "arm_streaming": Experiment("Accuracy against examples seen", arm.streaming, arm.PLOTTED),
+    "femnist_example": Experiment(
+        "A mistake that adapting mends", arm_example.draw, arm_example.ROWS, 1, _MISTAKES, ("femnist",)
+    ),
+    "arm_claims": Experiment(
+        "The appendix's claims, tested", claims.arm_claims, (*arm.MNIST.values(), *arm.FEMNIST_ROWS)
+    ),
 }
 
 
@@ -71,13 +91,17 @@ def save(output: Table | Plot, name: str, out: Path) -> list[Path]:
     return output.save(out / ("results" if isinstance(output, Table) else "plots"), name)
 
 
-def rebuild(experiments: Mapping[str, Experiment], out: Path) -> list[Path]:
-    """Makes every table and curve that has records."""
+def rebuild(experiments: Mapping[str, Experiment], out: Path, load: Load | None = None) -> list[Path]:
+    """Makes every output that has records. Without a way to load data, those that show images are left out."""
     written = []
     for name, experiment in experiments.items():
-        if experiment.rows:
-            try:
-                written += save(experiment.make(records_in(out)), name, out)
-            except NoRecordsError as error:
-                _log.warning("Skipping %s: %s. `python -m tfmeta.reproduce %s` runs them.", name, error, name)
+        inputs: list[Any] = [records_in(out)] if experiment.rows else []
+        if experiment.shows:
+            if load is None:
+                continue
+            inputs.append(load(experiment.shows))
+        try:
+            written += save(experiment.make(*inputs), name, out)
+        except NoRecordsError as error:
+            _log.warning("Skipping %s: %s. `python -m tfmeta.reproduce %s` runs them.", name, error, name)
     return written

@@ -57,10 +57,11 @@ def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]
         given = cli.read_settings(arguments + [f"--{row.override}"] * bool(row.override))
         # Those of every experiment, since a record does not keep the weights for a later one.
         sharing = [e for e in EXPERIMENTS.values() if seed < e.seeds and name in (r.name for r in e.rows)]
-        retests = {filename: settings for e in sharing for filename, settings in e.retests.items()}
+        retests = {filename: retest for e in sharing for filename, retest in e.retests.items()}
         if quick:
             given |= _QUICK
-            retests = {file: {**settings, "test": QUICK_DATA, "episodes": 10} for file, settings in retests.items()}
+            brief = {"test": QUICK_DATA, "episodes": 10, "streams": 0}
+            retests = {file: r._replace(settings={**r.settings, **brief}) for file, r in retests.items()}
         jobs.append(Job(row, seed, given, retests))
     return jobs
 
@@ -95,9 +96,9 @@ def _complete(job: Job, out: Path, data_dir: Path, show_progress: bool) -> str:
         return "already recorded"
     run = RunFolder(out / "runs" / default_name(plan.config))
     complete_run(plan, run, show_progress, wait=True)
-    for filename, given in job.retests.items():
+    for filename, retest in job.retests.items():
         if not (run.path / filename).exists():
-            write_csv(run.path / filename, evaluate_run(run, given, data_dir)["metrics"])
+            write_csv(run.path / filename, evaluate_run(run, retest.settings, data_dir)[retest.table])
     shutil.rmtree(record.path, ignore_errors=True)
     for file in filter(Path.exists, [*(run.path / name for name in job.retests), *run.record_files]):
         with replacing(record.path / file.name) as partial:

@@ -22,6 +22,7 @@ _MAML = _LEARNED_HEAD | {"tasks": 8, "norm": "support", "learning_rate": 0.003}
 _ANIL = _LEARNED_HEAD | {"tasks": 128, "pool": 40, "query": 1, "learning_rate": 0.005}
 _PROTOMAML = _INNER_LOOP | {"tasks": 2, "norm": "support", "learning_rate": 0.003, "inner_rate": 0.01}
 _GROUPS = {"backbone": "convnet", "filters": 128, "tasks": 6, "steps": 1080, "eval_every": 216, "learning_rate": 0.003}
+_ARM = _GROUPS | {"stream_prior": 4}  # what one image says of its group is mostly noise
 _FEMNIST = {"tasks": 2, "context_channels": 1}
 MAX_PIXELS_PER_STEP = 2**27
 
@@ -33,9 +34,9 @@ METHODS = {
     "protomaml": Method("protomaml:ProtoMAML", _PROTOMAML, milliseconds=0.9),
     "erm": Method("erm:ERM", _GROUPS | {"sampler": "shuffled"}, by_group=True, milliseconds=10),
     "drnn": Method("drnn:DRNN", _GROUPS | {"sampler": "upweighted"}, by_group=True, milliseconds=10),
-    "arm_cml": Method("arm_cml:ARMCML", _GROUPS | {"backbone": "convnet_small"}, by_group=True, milliseconds=2),
-    "arm_bn": Method("arm_bn:ARMBN", _GROUPS, by_group=True, milliseconds=10),
-    "arm_ll": Method("arm_ll:ARMLL", _GROUPS | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=40),
+    "arm_cml": Method("arm_cml:ARMCML", _ARM | {"backbone": "convnet_small"}, by_group=True, milliseconds=2),
+    "arm_bn": Method("arm_bn:ARMBN", _ARM, by_group=True, milliseconds=10),
+    "arm_ll": Method("arm_ll:ARMLL", _ARM | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=40),
 }
 
 

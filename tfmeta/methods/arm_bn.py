@@ -12,7 +12,8 @@ from tfmeta.nets.convnet import Normalization
 class ARMBN(GroupLearner):
     """Normalizes each group by its own moments. With `--sampler=shuffled` it is the BN adaptation baseline."""
 
-    prior_count = 4.0  # one image's moments alone are poor
+    def start_stream(self) -> State:
+        return super().start_stream() | {"count": tf.constant(float(self.settings.stream_prior))}
 
     def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
         state, how = self.normalization(state, images)

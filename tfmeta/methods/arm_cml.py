@@ -45,6 +45,10 @@ class ARMCML(GroupLearner):
             "context_body": self.context_net.draw(subseed(seed, _CONTEXT_WEIGHTS))
         }
 
+    def start_stream(self) -> State:
+        state = super().start_stream()
+        return state | {"prior": state["context"], "seen": state["context"]}
+
     def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
         how, seed = Normalization(state.get("context_moments")), subseed(state.get("seed"), _CONTEXT_DROPOUT)
         hidden, moments = self.context_net.apply(state["context_body"], images, how, seed)
@@ -52,8 +56,15 @@ class ARMCML(GroupLearner):
         context = convolve(tf.reduce_mean(hidden, 2, keepdims=True), state["context_kernel"], padded=True)
         state, share = self.count_in(state, images)
         if share is not None:
-            context = (1 - share) * state["context"] + share * context
+            state |= {"seen": (1 - share) * state["seen"] + share * context}
+            context = self._with_prior(state)
         return self.predict(state | {"context": context, "context_moments": moments}, images)
+
+    def _with_prior(self, state: State) -> tf.Tensor:
+        """The training data's context stands in for those of a stream's first examples that have yet to come."""
+        enough = min(self.settings.stream_prior, self.settings.stream_memory or self.settings.stream_prior)
+        trust = state["count"] / tf.maximum(state["count"], enough)
+        return trust * state["seen"] + (1 - trust) * state["prior"]
 
     def store(self, states: Sequence[State]) -> None:
         super().store(states)

@@ -24,7 +24,6 @@ class GroupLearner(Learner):
     """
 
     adapts = True
-    prior_count = 0.0  # how many examples the training data counts for at the start of a stream
 
     def __init__(self, settings: Settings, context_channels: int = 0) -> None:
         super().__init__(settings)
@@ -41,7 +40,7 @@ class GroupLearner(Learner):
         return _without_moments(state)
 
     def start_stream(self) -> State:
-        return self.start() | {"count": tf.constant(self.prior_count)}
+        return self.start() | {"count": tf.zeros(())}
 
     def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
         """Adapts to each group's images, and returns the new state and their logits [group, batch, classes]."""
