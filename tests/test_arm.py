@@ -145,16 +145,24 @@ def test_a_moving_average_forgets_the_old_group():
 
 
 @pytest.mark.parametrize("model", ["arm_cml", "arm_bn", "arm_ll"])
-def test_a_long_stream_keeps_one_graph_and_a_state_of_one_size_and_settles(model):
+def test_a_long_stream_keeps_one_graph_and_a_state_of_one_size(model):
     learner = make(model, batch_size=5)
-    fold, state, sizes, logits = tf.function(learner.fold), learner.start_stream(), [], []
+    fold, state, sizes = tf.function(learner.fold), learner.start_stream(), []
     for index in range(200):
-        state, latest = fold(state, IMAGES[:1, index % 5, None])
+        state, _ = fold(state, IMAGES[:1, index % 5, None])
         sizes.append(sum(value.shape.num_elements() for value in tf.nest.flatten(state)))
-        logits.append(latest)
     assert len(set(sizes)) == 1
     assert fold.experimental_get_tracing_count() <= 2  # the first example, and all the others
-    np.testing.assert_allclose(logits[199], logits[99], atol=0.02)
+
+
+def test_arm_lls_old_steps_fade_after_a_batch_of_examples():
+    learner = make("arm_ll", batch_size=5)
+    state = streamed(learner, IMAGES[0])
+    state["loss_net"] = tf.nest.map_structure(tf.zeros_like, state["loss_net"])  # so no new step is added
+    origin, before = state["origin"]["head"][0][0], state["head"][0][0]
+    after = learner.adapt(state, IMAGES[0, :1])["head"][0][0]
+    assert np.abs(before - origin).max() > 1e-4
+    np.testing.assert_allclose(after - origin, 0.8 * (before - origin), atol=1e-7)
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))

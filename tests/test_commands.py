@@ -10,6 +10,7 @@ import pytest
 from conftest import ROOT, call, names, start, write_classes
 
 from tfmeta import cli
+from tfmeta.errors import InputError
 from tfmeta.methods import settings_for
 
 SMALL = ("--way=5", "--filters=8", "--steps=200", "--eval_every=20", "--val_episodes=10", "--episodes=100")
@@ -132,6 +133,30 @@ def test_flagfiles_read_alike_and_a_later_flag_wins(tmp_path, encoding, newline,
     (tmp_path / "mine.cfg").write_bytes(newline.join(lines).encode(encoding))
     given = cli.read_settings(["--model=knn", f"--flagfile={tmp_path / 'mine.cfg'}", "--steps=7"])
     assert given == {"model": "anil", "train": ("omniglot", "traffic"), "steps": 7}
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--model=anil  # the fast one", {"model": "anil"}),
+        ('--beta="5e-7" # tuned', {"beta": 5e-7}),
+        ('--train="omniglot,traffic"', {"train": ("omniglot", "traffic")}),
+        ('--train="folder:cats, dogs # 2"', {"train": ("folder:cats, dogs # 2",)}),
+        ("""--train='"folder:cats, dogs"'""", {"train": ("folder:cats, dogs",)}),
+        ('--train="folder:a, b","folder:c"', {"train": ("folder:a, b", "folder:c")}),
+        (r"--train=folder:C:\Zoë's set #2", {"train": (r"folder:C:\Zoë's set #2",)}),
+    ],
+)
+def test_a_flagfile_may_have_quotes_and_remarks(tmp_path, line, expected):
+    (tmp_path / "inner.cfg").write_text(line, encoding="utf-8")
+    (tmp_path / "outer.cfg").write_text(f"--flagfile={tmp_path / 'inner.cfg'}")
+    assert cli.read_settings(["--flagfile", str(tmp_path / "outer.cfg")]) == expected
+
+
+def test_a_flagfile_that_includes_itself_is_refused(tmp_path):
+    (tmp_path / "loop.cfg").write_text(f"--flagfile={tmp_path / 'loop.cfg'}")
+    with pytest.raises(InputError, match="includes itself"):
+        cli.read_settings([f"--flagfile={tmp_path / 'loop.cfg'}"])
 
 
 def test_settings_survive_being_written_as_flags():

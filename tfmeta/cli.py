@@ -9,6 +9,7 @@ from typing import Any
 from absl import app, flags
 from absl import logging as absl_logging
 
+from tfmeta import flagfiles
 from tfmeta.errors import DivergedError, InputError
 from tfmeta.methods import METHODS
 from tfmeta.settings import FLAGS, Names, as_text
@@ -22,6 +23,7 @@ _DEFINE: dict[Any, Callable[..., Any]] = {
     bool: flags.DEFINE_boolean,
     Names: flags.DEFINE_list,
 }
+_LISTS = [name for name, field in FLAGS.items() if field.type == Names]
 
 
 def define_settings(values: flags.FlagValues = flags.FLAGS) -> None:
@@ -86,13 +88,9 @@ def launch(main: Callable[[Sequence[str]], None], takes_arguments: bool = False)
 
 def _parse(argv: Sequence[str], values: flags.FlagValues) -> list[str]:
     try:
-        # Windows editors start a flagfile with a byte-order mark, which absl leaves in its first line.
-        lines = (line.removeprefix("\ufeff") for line in values.read_flags_from_files(list(argv[1:]), force_gnu=True))
-        return values([argv[0], *(line for line in lines if line and not line.startswith(("#", "//")))])
+        return values([argv[0], *flagfiles.expand(argv[1:], _LISTS)])
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
-    except UnicodeDecodeError:
-        raise InputError("A flagfile is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _refuse(arguments: Sequence[str]) -> None:
