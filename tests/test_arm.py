@@ -1,5 +1,7 @@
 """The ARM methods against the appendix's equations, written with stock layers."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -47,13 +49,22 @@ def stock_cml(x, state):
     return stock_logits(tf.concat([x, tf.repeat(means, 5, 0)], -1), state, padded=0)
 
 
-def stock_bn(x, state):
-    return tf.concat([stock_logits(group, state) for group in tf.split(x, 2)], 0)
+def stock_bn(x, state, padded=2):
+    return tf.concat([stock_logits(group, state, padded) for group in tf.split(x, 2)], 0)
 
 
-@pytest.mark.parametrize(("model", "stock"), [("erm", stock_logits), ("arm_bn", stock_bn), ("arm_cml", stock_cml)])
-def test_a_training_step_matches_the_plain_network(model, stock):
-    learner = make(model)
+@pytest.mark.parametrize(
+    ("model", "backbone", "stock"),
+    [
+        ("erm", "convnet", stock_logits),
+        ("arm_bn", "convnet", stock_bn),
+        ("arm_bn", "convnet_small", functools.partial(stock_bn, padded=0)),
+        ("arm_cml", "convnet_small", stock_cml),
+    ],
+)
+def test_a_training_step_matches_the_plain_network(model, backbone, stock):
+    learner = make(model, backbone=backbone)
+    learner.backbone.blocks[0].gamma.assign([1, -0.5, 2, -1, 0.3, 1])  # a negative scale reverses what pooling picks
     gradients, figures = tf.function(MetaGradient(learner).__call__)(BATCH, SEED)
     with tf.GradientTape() as tape:
         loss = cross_entropy(LABELS.reshape(10, 3), stock(np.float32(BATCH.images) / 255, learner.start()))
@@ -83,8 +94,9 @@ def test_arm_ll_takes_one_step_on_the_norm_of_the_learned_loss():
     assert np.abs(stock_logits(x, stepped) - stock_logits(x, weights)).max() > 1e-4
 
 
-def test_arm_lls_meta_gradient_matches_finite_differences():
-    learner = make("arm_ll", inner_rate=2.0)
+@pytest.mark.parametrize("backbone", ["convnet", "convnet_small"])
+def test_arm_lls_meta_gradient_matches_finite_differences(backbone):
+    learner = make("arm_ll", inner_rate=2.0, backbone=backbone)
     gradients, _ = tf.function(MetaGradient(learner).__call__)(BATCH, SEED)
     variables, random = learner.trainable_variables, np.random.default_rng(0)
     with tf.GradientTape() as tape:
@@ -131,8 +143,9 @@ def test_the_training_context_stands_in_for_examples_that_have_yet_to_come():
     np.testing.assert_allclose(streamed(learner, IMAGES[0, :1])["context"], expected, atol=1e-5)
 
 
-def test_arm_bns_streamed_first_layer_has_the_batch_moments():
-    learner = make("arm_bn", stream_prior=0)
+@pytest.mark.parametrize("backbone", ["convnet", "convnet_small"])
+def test_arm_bns_streamed_first_layer_has_the_batch_moments(backbone):
+    learner = make("arm_bn", stream_prior=0, backbone=backbone)
     state = streamed(learner, IMAGES[0])
     np.testing.assert_allclose(state["moments"][0], learner.adapt(learner.start(), IMAGES[0])["moments"][0], atol=1e-5)
 

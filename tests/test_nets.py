@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfmeta.nets import first_block, norm, pooling
+from tfmeta.nets import first_block, norm, pooling, small_conv
 from tfmeta.nets.conv4 import Conv4
 from tfmeta.settings import Settings
 
@@ -115,3 +115,24 @@ def test_dropout_drops_its_share_in_training_only():
     assert np.mean(backbone.apply(backbone.draw(), images)[0] == 0) == 0
     noisy, _ = backbone.apply(backbone.draw(), images, seed=tf.constant([1, 2]))
     assert np.mean(noisy == 0) == pytest.approx(0.5, abs=0.05)
+
+
+@given(st.integers(1, 3), st.integers(1, 6), st.integers(1, 4))
+def test_the_small_convolution_has_the_stock_ones_first_and_second_derivatives(batch, size, channels):
+    random = np.random.default_rng(size)
+    shapes = (batch, size, size + 1, channels), (3, 3, channels, 2)
+    inputs = [tf.constant(random.normal(size=shape), tf.float32) for shape in shapes]
+
+    def derivatives(convolve):
+        with tf.GradientTape() as outer:
+            outer.watch(inputs)
+            with tf.GradientTape() as inner:
+                inner.watch(inputs)
+                loss = tf.reduce_sum(tf.sin(convolve(*inputs)))
+            first = inner.gradient(loss, inputs)
+            length = sum(map(tf.nn.l2_loss, first))
+        return first + outer.gradient(length, inputs)
+
+    stock = derivatives(lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "SAME"))
+    for actual, wanted in zip(derivatives(small_conv.convolve), stock, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())

@@ -29,9 +29,9 @@ MAX_PIXELS_PER_STEP = 2**27
 METHODS = {
     "knn": Method("knn:KNN", {}, trains=False),
     "protonet": Method("protonet:ProtoNet", {}),
-    "maml": Method("maml:MAML", _MAML, any_way=False, milliseconds=0.8),
+    "maml": Method("maml:MAML", _MAML, any_way=False, milliseconds=0.45),
     "anil": Method("anil:ANIL", _ANIL, any_way=False),
-    "protomaml": Method("protomaml:ProtoMAML", _PROTOMAML, milliseconds=0.9),
+    "protomaml": Method("protomaml:ProtoMAML", _PROTOMAML, milliseconds=0.5),
     "erm": Method("erm:ERM", _GROUPS | {"sampler": "shuffled"}, by_group=True, milliseconds=10),
     "drnn": Method("drnn:DRNN", _GROUPS | {"sampler": "upweighted"}, by_group=True, milliseconds=10),
     "arm_cml": Method("arm_cml:ARMCML", _ARM | {"backbone": "convnet_small"}, by_group=True, milliseconds=2),

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfmeta.nets import first_block, norm
+from tfmeta.nets import first_block, norm, small_conv
 from tfmeta.nets.conv_stack import BlockWeights, ConvStack
 from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
@@ -64,11 +64,13 @@ def _block(
 ) -> tuple[tf.Tensor, Moments]:
     kernel, gamma, beta = weights
     shrink = functools.partial(pool, fused=fused) if pools else tf.identity
+    stock = fused or tf.config.list_logical_devices("GPU")
+    convolve = functools.partial(tf.nn.conv2d, strides=1, padding="SAME") if stock else small_conv.convolve
     if moments:
         scale, shift = norm.scale_and_shift(moments, gamma, beta)
-        y = tf.nn.conv2d(x, kernel * scale, 1, "SAME")
+        y = convolve(x, kernel * scale)
     else:
-        y = tf.nn.conv2d(x, kernel, 1, "SAME")
+        y = convolve(x, kernel)
         if fused:
             y, moments = norm.fused_batch_norm(y, gamma, beta)
             return tf.nn.relu(shrink(y)), moments

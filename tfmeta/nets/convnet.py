@@ -55,14 +55,18 @@ class ConvNet(ConvStack):
         x, used = tf.transpose(self.scale_pixels(images, weights[0].kernel.dtype), [2, 3, 1, 0, 4]), []
         for index, (kernel, gamma, beta) in enumerate(weights):
             padded = index < self.padded
-            if context is None or index:
-                x = convolve(x, kernel, padded)
-            else:  # a convolution is linear, so the context's part is computed once for its group
-                for_image, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
-                x = convolve(x, for_image, padded) + convolve(context, for_context, padded)
             stored = normalization.stored[index] if normalization.stored else None
-            x, moments = _normalize(x, gamma, beta, stored, normalization)
-            x = dropout(tf.nn.relu(x if padded else _pool(x, normalization.fused)), self.settings.dropout, seed, index)
+            offset = None
+            if context is not None and not index:  # a convolution is linear, so this part is computed once a group
+                kernel, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
+                offset = convolve(context, for_context, padded)
+            if index or padded:
+                x = convolve(x, kernel, padded)
+                x, moments = _normalize(x if offset is None else x + offset, gamma, beta, stored, normalization)
+                x = x if padded else _pool(x, normalization.fused)
+            else:
+                x, moments = _pooled_first_block(x, BlockWeights(kernel, gamma, beta), offset, stored, normalization)
+            x = dropout(tf.nn.relu(x), self.settings.dropout, seed, index)
             used.append(moments)
         return x, used
 
@@ -75,6 +79,36 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, padded: bool) -> tf.Tensor:
     size, _, _, groups, channels = x.shape
     y = wide_conv.convolve(tf.reshape(x, [size, size, -1, channels]), kernel, KERNEL // 2 if padded else 0)
     return tf.reshape(y, [*y.shape[:2], -1, groups, y.shape[-1]])
+
+
+def _pooled_first_block(
+    x: tf.Tensor, weights: BlockWeights, offset: tf.Tensor | None, moments: Moments | None, how: Normalization
+) -> tuple[tf.Tensor, Moments]:
+    """Pools the largest map before normalizing it. That is the same, if no channel's scale is negative."""
+    signs = tf.where(weights.gamma < 0, -tf.ones_like(weights.gamma), 1)
+    kernel, offset = weights.kernel * signs, None if offset is None else offset * signs
+    if moments is None or how.share is not None:
+        mean, variance = _moments_from_patches(x, kernel, offset, how.by_group)
+        own = Moments(mean * signs, variance)
+        moments = norm.blend(moments, own, how.share) if moments else own
+    scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
+    y = convolve(x, kernel, padded=False)
+    return _pool(y if offset is None else y + offset, how.fused) * (scale * signs) + shift, moments
+
+
+def _moments_from_patches(x: tf.Tensor, kernel: tf.Tensor, offset: tf.Tensor | None, by_group: bool) -> Moments:
+    """The moments of `convolve(x, kernel) + offset`: those of its mean over the batch, and the spread about that."""
+    size, _, _, groups, channels = x.shape
+    apart, filters = groups if by_group else 1, kernel.shape[-1]
+    centre = tf.reduce_mean(x, 2, keepdims=True)
+    means = convolve(centre, kernel, padded=False)
+    between = norm.moments_of(tf.reshape(means if offset is None else means + offset, [-1, apart * filters]))
+    patches = wide_conv.patches_of(tf.reshape(x - centre, [size, size, -1, channels]), KERNEL, 0)
+    patches = tf.transpose(tf.reshape(patches, [KERNEL**2 * channels, -1, apart]), [2, 0, 1])
+    covariance = tf.matmul(patches, patches, transpose_b=True) / tf.cast(tf.shape(patches)[2], x.dtype)
+    matrix = tf.reshape(kernel, [-1, filters])
+    within = tf.reduce_sum(matrix * (covariance @ matrix), 1)
+    return Moments(tf.reshape(between.mean, [apart, -1]), tf.reshape(between.variance, [apart, -1]) + within)
 
 
 def _normalize(

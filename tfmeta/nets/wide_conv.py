@@ -35,12 +35,17 @@ def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
 
 
 def by_patches(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
-    width, _, channels, filters = kernel.shape
+    width, _, _, filters = kernel.shape
+    patches = patches_of(x, width, pad)
+    y = tf.matmul(tf.reshape(patches, [patches.shape[0], -1]), tf.reshape(kernel, [-1, filters]), transpose_a=True)
+    return tf.reshape(y, [*patches.shape[1:3], -1, filters])
+
+
+def patches_of(x: tf.Tensor, width: int, pad: int) -> tf.Tensor:
+    """[S, S, N, C] -> [K K C, S', S', N]: what each weight of a filter multiplies."""
     out = x.shape[0] + 2 * pad - width + 1
     planes = tf.pad(tf.transpose(x, [3, 0, 1, 2]), [[0, 0], [pad, pad], [pad, pad], [0, 0]])
-    patches = tf.stack([planes[:, i : i + out, j : j + out] for i in range(width) for j in range(width)])
-    y = tf.matmul(tf.reshape(patches, [width**2 * channels, -1]), tf.reshape(kernel, [-1, filters]), transpose_a=True)
-    return tf.reshape(y, [out, out, -1, filters])
+    return tf.concat([planes[:, i : i + out, j : j + out] for i in range(width) for j in range(width)], 0)
 
 
 def spectral(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
