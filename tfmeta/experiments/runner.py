@@ -39,10 +39,8 @@ class Job(NamedTuple):
         """A rough cost on 2 cores."""
         settings = settings_for(**self.given)
         width = settings.filters / settings_for(model=settings.model).filters
-        return (
-            0.3
-            + settings.steps * images_per_step(settings) * width**1.7 * METHODS[settings.model].milliseconds / 60_000
-        )
+        size = width**1.7 * (8 if settings.backbone == "convnet" else 1)
+        return 0.3 + settings.steps * images_per_step(settings) * size * METHODS[settings.model].milliseconds / 60_000
 
 
 def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]:

@@ -13,7 +13,7 @@ class Method(NamedTuple):
     any_way: bool = True  # False if the head has one output for each training way
     trains: bool = True
     by_group: bool = False  # it adapts to groups of fixed classes, rather than to new classes
-    milliseconds: float = 0.2  # to train on one image, roughly, on 2 cores
+    milliseconds: float = 0.2  # to train on one image with its smaller backbone, roughly, on 2 cores
 
 
 _INNER_LOOP = {"way": 5, "steps": 6000, "eval_every": 500}
@@ -32,11 +32,11 @@ METHODS = {
     "maml": Method("maml:MAML", _MAML, any_way=False, milliseconds=0.45),
     "anil": Method("anil:ANIL", _ANIL, any_way=False),
     "protomaml": Method("protomaml:ProtoMAML", _PROTOMAML, milliseconds=0.5),
-    "erm": Method("erm:ERM", _GROUPS | {"sampler": "shuffled"}, by_group=True, milliseconds=10),
-    "drnn": Method("drnn:DRNN", _GROUPS | {"sampler": "upweighted"}, by_group=True, milliseconds=10),
-    "arm_cml": Method("arm_cml:ARMCML", _ARM | {"backbone": "convnet_small"}, by_group=True, milliseconds=2),
-    "arm_bn": Method("arm_bn:ARMBN", _ARM, by_group=True, milliseconds=10),
-    "arm_ll": Method("arm_ll:ARMLL", _ARM | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=40),
+    "erm": Method("erm:ERM", _GROUPS | {"sampler": "shuffled"}, by_group=True, milliseconds=0.4),
+    "drnn": Method("drnn:DRNN", _GROUPS | {"sampler": "upweighted"}, by_group=True, milliseconds=0.4),
+    "arm_cml": Method("arm_cml:ARMCML", _ARM | {"backbone": "convnet_small"}, by_group=True, milliseconds=1),
+    "arm_bn": Method("arm_bn:ARMBN", _ARM, by_group=True, milliseconds=0.4),
+    "arm_ll": Method("arm_ll:ARMLL", _ARM | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=1.7),
 }
 
 
