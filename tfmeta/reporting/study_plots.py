@@ -69,8 +69,10 @@ def regularizer_sweeps(records: Records) -> Plot:
             if base.name in scores.index:
                 swept = scores.reindex([base._replace(override=f"{name}={value}").name for value in values])
                 curve(panel, levels, swept["accuracy"], swept["ci95"], base.label, style, marks=True)
-                panel.axhline(scores.loc[base.name, "accuracy"], color=panel.lines[-1].get_color(), ls="--", lw=0.9)
+                dashes = (4 * style, (3, 5))  # out of step, so that neither line hides the other
+                panel.axhline(scores.loc[base.name, "accuracy"], color=panel.lines[-1].get_color(), ls=dashes, lw=0.9)
         log_ticks(panel, levels.tolist())
+        panel.set_xticklabels(values)
         panel.set(xlabel=f"--{name}", xlim=(levels.min() / 1.3, levels.max() * 1.3))
     axes[0].set_ylabel("Validation accuracy")
     legend(axes[0])
@@ -118,7 +120,7 @@ def _progress(records: Records, rows: Sequence[Row]) -> str:
 
 def _shift_note(scores: pd.DataFrame) -> str:
     bands = "Bands: standard deviation over seeds, or for one seed 95% over episodes."
-    return f"{study.protocol(scores)}\n{study.seed_count(scores)}. {bands}"
+    return f"{study.protocol(scores)}\n{study.seed_count(scores)}. {bands}\n{study.NORMS}"
 
 
 def _strip(panel: Axes, images: np.ndarray, title: str, labels: Sequence[str] = ()) -> None:

@@ -18,7 +18,7 @@ def shift_curves(records: Records) -> Table:
     numbers = over_seeds(scores, [*_KEYS, "dataset", "shift", "level"])
     cells = numbers.assign(cell=with_spread(numbers), level=numbers["level"].map("{:g}".format))
     shown = _wide(cells, ["shift", "level"], "method")
-    note = f"{study.protocol(scores)} {_LEGEND} {study.seed_count(scores)}. Shear is in radians."
+    note = f"{study.protocol(scores)} {_LEGEND} {study.seed_count(scores)}. Shear is in radians. {study.NORMS}"
     return Table(shown, numbers, f"{note} {_episode_error(numbers)}{records.missing(study.SHIFTED)}")
 
 
@@ -126,7 +126,8 @@ def _beside_paper(numbers: pd.DataFrame) -> pd.DataFrame:
 
 def _wide(cells: pd.DataFrame, index: list[str], across: str) -> pd.DataFrame:
     wide = cells.pivot_table("cell", index, across, aggfunc="first", sort=False).reset_index()
-    return wide.rename(columns={"trained_on": "trained on"})
+    in_order = cells[index].drop_duplicates().merge(wide)
+    return in_order.rename(columns={"trained_on": "trained on"})
 
 
 def _in_brackets(values: pd.Series, digits: int) -> pd.Series:
