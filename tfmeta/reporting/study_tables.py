@@ -96,13 +96,14 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
         if run.finished:
             settings, cost = run.read_config().settings, json.loads(run.training.read_text())
             budget = {"steps": settings.steps, "tasks": settings.tasks, "minutes": round(cost["seconds"] / 60, 1)}
+            budget["inner steps"] = 0 if settings.model == "protonet" else settings.inner_steps
             for score in scores[scores["row"] == row.name].to_dict("records"):
                 if score["dataset"] in settings.train:
                     lines.append(
                         score | budget | {"cores": cost["threads"], "published": figures.get(score["dataset"])}
                     )
     what = ["method", "trained_on", "dataset", "way", "shot", "norm"]
-    size = ["classes", "episodes", "steps", "tasks", "minutes", "cores"]
+    size = ["classes", "episodes", "steps", "tasks", "inner steps", "minutes", "cores"]
     numbers = pd.DataFrame(lines)[["row", *what, "accuracy", "ci95", "published", *size]]
     shown = numbers.drop(columns=["row", "ci95"]).assign(
         accuracy=[f"{row.accuracy:.3f} ± {row.ci95:.3f}" for row in numbers.itertuples()],
