@@ -15,7 +15,7 @@ settings.register_profile("quick", max_examples=25, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
-REAL_DATA = os.environ.pop("TFMETA_DATA_DIR", None)
+REAL_DATA = os.environ.get("TFMETA_DATA_DIR")
 
 
 @pytest.fixture(scope="session", autouse=True)
