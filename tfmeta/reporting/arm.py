@@ -24,7 +24,7 @@ MNIST, FEMNIST = (
     {name: Row(f"{name}_{data}", label) for name, label in _METHODS.items()} for data in ("rotated_mnist", "femnist")
 )
 ABLATIONS = {"arm_cml": "context_ablation", "arm_bn": "bn_adaptation", "arm_ll": "loss_ablation"}
-FULL_WIDTH = Row("default_arm_cml", "ARM-CML, default width")
+FULL_WIDTH = Row("default_arm_cml", "ARM-CML, full width, no stream prior")
 MNIST_ROWS, FEMNIST_ROWS = (*MNIST.values(), FULL_WIDTH), tuple(FEMNIST.values())
 PLOTTED = (MNIST["erm"], MNIST["arm_cml"], MNIST["arm_bn"], MNIST["arm_ll"], FULL_WIDTH)
 
