@@ -160,12 +160,15 @@ def test_a_moving_average_forgets_the_old_group():
 @pytest.mark.parametrize("model", ["arm_cml", "arm_bn", "arm_ll"])
 def test_a_long_stream_keeps_one_graph_and_a_state_of_one_size(model):
     learner = make(model, batch_size=5)
-    fold, state, sizes = tf.function(learner.fold), learner.start_stream(), []
+    fold, state, sizes, logits = tf.function(learner.fold), learner.start_stream(), [], []
     for index in range(200):
-        state, _ = fold(state, IMAGES[:1, index % 5, None])
+        state, latest = fold(state, IMAGES[:1, index % 5, None])
+        logits.append(latest)
         sizes.append(sum(value.shape.num_elements() for value in tf.nest.flatten(state)))
     assert len(set(sizes)) == 1
     assert fold.experimental_get_tracing_count() <= 2  # the first example, and all the others
+    if model != "arm_ll":  # it keeps stepping at a constant rate, and its logits keep moving
+        np.testing.assert_allclose(logits[199], logits[99], atol=0.02)
 
 
 def test_arm_lls_old_steps_fade_after_a_batch_of_examples():
