@@ -52,8 +52,9 @@ class ARMCML(GroupLearner):
     def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
         how, seed = Normalization(state.get("context_moments")), subseed(state.get("seed"), _CONTEXT_DROPOUT)
         hidden, moments = self.context_net.apply(state["context_body"], images, how, seed)
-        # The last layer is linear, so it is applied once to the mean instead of to each image.
-        context = convolve(tf.reduce_mean(hidden, 2, keepdims=True), state["context_kernel"], padded=True)
+        # The last layer is linear, so it is applied once to the sum instead of to each image.
+        total = convolve(tf.reduce_sum(hidden, 2, keepdims=True), state["context_kernel"], padded=True)
+        context = total / tf.cast(tf.shape(images)[1], total.dtype)
         state, share = self.count_in(state, images)
         if share is not None:
             state |= {"seen": (1 - share) * state["seen"] + share * context}

@@ -4,7 +4,7 @@ They run several groups at once, on maps laid out [height, width, batch, group, 
 own batch norm is an ordinary one with group x channels channels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,12 +60,11 @@ class ConvNet(ConvStack):
             if context is not None and not index:  # a convolution is linear, so this part is computed once a group
                 kernel, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
                 offset = convolve(context, for_context, padded)
-            if index or padded:
-                x = convolve(x, kernel, padded)
-                x, moments = _normalize(x if offset is None else x + offset, gamma, beta, stored, normalization)
+            if index:
+                x, moments = _normalize(convolve(x, kernel, padded), gamma, beta, stored, normalization)
                 x = x if padded else _pool(x, normalization.fused)
             else:
-                x, moments = _pooled_first_block(x, BlockWeights(kernel, gamma, beta), offset, stored, normalization)
+                x, moments = _first_block(x, BlockWeights(kernel, gamma, beta), offset, padded, stored, normalization)
             x = dropout(tf.nn.relu(x), self.settings.dropout, seed, index)
             used.append(moments)
         return x, used
@@ -81,54 +80,70 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, padded: bool) -> tf.Tensor:
     return tf.reshape(y, [*y.shape[:2], -1, groups, y.shape[-1]])
 
 
-def _pooled_first_block(
-    x: tf.Tensor, weights: BlockWeights, offset: tf.Tensor | None, moments: Moments | None, how: Normalization
+def _first_block(
+    x: tf.Tensor,
+    weights: BlockWeights,
+    offset: tf.Tensor | None,
+    padded: bool,
+    stored: Moments | None,
+    how: Normalization,
 ) -> tuple[tf.Tensor, Moments]:
-    """Pools the largest map before normalizing it. That is the same, if no channel's scale is negative."""
-    signs = tf.where(weights.gamma < 0, -tf.ones_like(weights.gamma), 1)
-    kernel, offset = weights.kernel * signs, None if offset is None else offset * signs
-    if moments is None or how.share is not None:
-        mean, variance = _moments_from_patches(x, kernel, offset, how.by_group)
-        own = Moments(mean * signs, variance)
-        moments = norm.blend(moments, own, how.share) if moments else own
-    scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
-    y = convolve(x, kernel, padded=False)
-    return _pool(y if offset is None else y + offset, how.fused) * (scale * signs) + shift, moments
+    """Finds the moments from the images, so that the largest map is never measured, and is normalized after pooling."""
+    kernel, gamma, beta = weights
+    moments = _chosen(stored, lambda: _moments_from_patches(x, kernel, offset, padded, how.by_group), how)
+    scale, shift = norm.scale_and_shift(moments, gamma, beta)
+    # A scale that all groups share goes into the kernel. Otherwise its sign does, since that decides what pooling picks.
+    inside = tf.where(gamma < 0, -tf.ones_like(gamma), 1) if how.by_group else tf.reshape(scale, [-1])
+    y = convolve(x, kernel * inside, padded)
+    y = y if offset is None else y + offset * inside
+    y = y if padded else _pool(y, how.fused)
+    return (y * (scale * inside) if how.by_group else y) + shift, moments
 
 
-def _moments_from_patches(x: tf.Tensor, kernel: tf.Tensor, offset: tf.Tensor | None, by_group: bool) -> Moments:
+def _moments_from_patches(
+    x: tf.Tensor, kernel: tf.Tensor, offset: tf.Tensor | None, padded: bool, by_group: bool
+) -> Moments:
     """The moments of `convolve(x, kernel) + offset`: those of its mean over the batch, and the spread about that."""
     size, _, _, groups, channels = x.shape
     apart, filters = groups if by_group else 1, kernel.shape[-1]
     centre = tf.reduce_mean(x, 2, keepdims=True)
-    means = convolve(centre, kernel, padded=False)
-    between = norm.moments_of(tf.reshape(means if offset is None else means + offset, [-1, apart * filters]))
-    patches = wide_conv.patches_of(tf.reshape(x - centre, [size, size, -1, channels]), KERNEL, 0)
+    means = convolve(centre, kernel, padded)
+    between = _moments_of(means if offset is None else means + offset, by_group)
+    patches = wide_conv.patches_of(tf.reshape(x - centre, [size, size, -1, channels]), KERNEL, KERNEL // 2 * padded)
     patches = tf.transpose(tf.reshape(patches, [KERNEL**2 * channels, -1, apart]), [2, 0, 1])
     covariance = tf.matmul(patches, patches, transpose_b=True) / tf.cast(tf.shape(patches)[2], x.dtype)
     matrix = tf.reshape(kernel, [-1, filters])
-    within = tf.reduce_sum(matrix * (covariance @ matrix), 1)
-    return Moments(tf.reshape(between.mean, [apart, -1]), tf.reshape(between.variance, [apart, -1]) + within)
+    return between._replace(variance=between.variance + tf.reduce_sum(matrix * (covariance @ matrix), 1))
 
 
 def _normalize(
-    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, moments: Moments | None, how: Normalization
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, stored: Moments | None, how: Normalization
 ) -> tuple[tf.Tensor, Moments]:
     size, _, _, groups, channels = x.shape
-    if moments is None or how.share is not None:
+    if how.fused and stored is None:
         apart = groups if how.by_group else 1
         flat = tf.reshape(x, [size, size, -1, apart * channels])
-        fused = how.fused and moments is None
-        if fused:
-            flat, own = norm.fused_batch_norm(flat, tf.tile(gamma, [apart]), tf.tile(beta, [apart]))
-        else:
-            own = norm.moments_of(flat)
-        own = Moments(*(tf.reshape(moment, [apart, channels]) for moment in own))
-        if fused:
-            return tf.reshape(flat, [size, size, -1, groups, channels]), own
-        moments = norm.blend(moments, own, how.share) if moments else own
+        flat, own = norm.fused_batch_norm(flat, tf.tile(gamma, [apart]), tf.tile(beta, [apart]))
+        return tf.reshape(flat, [size, size, -1, groups, channels]), _rows(own, channels)
+    moments = _chosen(stored, lambda: _moments_of(x, how.by_group), how)
     scale, shift = norm.scale_and_shift(moments, gamma, beta)
     return x * scale + shift, moments
+
+
+def _chosen(stored: Moments | None, measure: Callable[[], Moments], how: Normalization) -> Moments:
+    if stored is None:
+        return measure()
+    return stored if how.share is None else norm.blend(stored, measure(), how.share)
+
+
+def _moments_of(x: tf.Tensor, by_group: bool) -> Moments:
+    *_, groups, channels = x.shape
+    return _rows(norm.moments_of(tf.reshape(x, [-1, groups * channels if by_group else channels])), channels)
+
+
+def _rows(moments: Moments, channels: int) -> Moments:
+    """A row for each group, or one for all."""
+    return Moments(*(tf.reshape(moment, [-1, channels]) for moment in moments))
 
 
 def _pool(x: tf.Tensor, fused: bool) -> tf.Tensor:

@@ -16,8 +16,10 @@ def pool(x: tf.Tensor, fused: bool) -> tf.Tensor:
 def pool_by_selection(x: tf.Tensor) -> tf.Tensor:
     _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
-    cells = tf.reshape(x[:, : 2 * rows, : 2 * columns], [-1, rows, 2, columns, 2, channels])
-    return tf.squeeze(_pick(cells, _winner(*_corners(cells))), [2, 4])
+    if height % 2 or width % 2:
+        x = x[:, : 2 * rows, : 2 * columns]
+    cells = tf.reshape(x, [-1, rows, 2, columns, 2, channels])
+    return tf.squeeze(_pick(cells, _winners(tf.stop_gradient(cells))), [2, 4])
 
 
 def _corners(cells: tf.Tensor) -> list[tf.Tensor]:
@@ -34,9 +36,24 @@ def _select(winner: tf.Tensor, a: tf.Tensor, b: tf.Tensor, c: tf.Tensor, d: tf.T
 
 # Picking and spreading are each other's gradient. Saying so is faster than what autodiff derives, at every order.
 def _pick(cells: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
-    return tf.custom_gradient(lambda x: (_select(winner, *_corners(x)), lambda dy: _spread(dy, winner)))(cells)
+    return tf.custom_gradient(lambda x: (_picked(tf.stop_gradient(x), winner), lambda dy: _spread(dy, winner)))(cells)
 
 
 def _spread(values: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
-    won = winner == tf.reshape(tf.range(4), [2, 1, 2, 1])
-    return tf.custom_gradient(lambda x: (tf.where(won, x, tf.zeros((), x.dtype)), lambda dy: _pick(dy, winner)))(values)
+    return tf.custom_gradient(lambda x: (_placed(tf.stop_gradient(x), winner), lambda dy: _pick(dy, winner)))(values)
+
+
+# Compiled, each of these is one pass over the map.
+@tf.function(jit_compile=True, autograph=False)
+def _winners(cells: tf.Tensor) -> tf.Tensor:
+    return _winner(*_corners(cells))
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _picked(cells: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
+    return _select(winner, *_corners(cells))
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _placed(values: tf.Tensor, winner: tf.Tensor) -> tf.Tensor:
+    return tf.where(winner == tf.reshape(tf.range(4), [2, 1, 2, 1]), values, tf.zeros((), values.dtype))

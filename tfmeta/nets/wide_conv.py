@@ -15,7 +15,7 @@ _SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH, _SPECTRAL_UP_TO_SIZE = 32, 32, 48
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
-    """[S, S, N, C] with [K, K, C, D] -> [S', S', N, D], where S' = S + 2 pad - K + 1."""
+    """[S, S, N, C] with [K, K, C, D] -> [S', S', N, D], where S' = S + 2 pad - K + 1, and pad is 0 or K // 2."""
     size, _, batch, channels = x.shape
     if not tf.config.list_logical_devices("GPU"):
         if channels <= _FEW_CHANNELS:
@@ -30,7 +30,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
 
 
 def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
-    y = tf.nn.conv2d(tf.transpose(x, [2, 0, 1, 3]), kernel, 1, [[0, 0], [pad, pad], [pad, pad], [0, 0]])
+    y = tf.nn.conv2d(tf.transpose(x, [2, 0, 1, 3]), kernel, 1, "SAME" if pad else "VALID")
     return tf.transpose(y, [1, 2, 0, 3])
 
 
@@ -53,19 +53,21 @@ def spectral(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
     width, _, _, filters = kernel.shape
     rows_in, columns_in, kernel_in, columns_out, rows_out = (tf.cast(m, x.dtype) for m in _transforms(size, width, pad))
     frequencies, out = rows_in.shape[0] // 2, rows_out.shape[0]
-    x = rows_in @ tf.reshape(x, [size, -1])
-    x = columns_in @ tf.reshape(x, [frequencies, 2 * size, -1])
-    w = kernel_in @ tf.reshape(kernel, [width**2, -1])
-    y = tf.reshape(x, [-1, batch, channels]) @ tf.reshape(w, [-1, channels, filters])
-    y = columns_out @ tf.reshape(y, [frequencies, -1, batch * filters])
-    y = rows_out @ tf.reshape(y, [2 * frequencies, -1])
+    x = tf.reshape(rows_in @ tf.reshape(x, [size, -1]), [-1, batch * channels])
+    kernel, rows = tf.reshape(kernel, [width**2, -1]), []
+    # One row frequency at a time, so that its spectrum stays in cache.
+    for row, taps in zip(tf.split(x, frequencies), tf.split(kernel_in, frequencies), strict=True):
+        y = tf.reshape(columns_in @ row, [-1, batch, channels]) @ tf.reshape(taps @ kernel, [-1, channels, filters])
+        rows.append(columns_out @ tf.reshape(y, [-1, batch * filters]))
+    y = rows_out @ tf.reshape(tf.concat(rows, 0), [2 * frequencies, -1])
     return tf.reshape(y, [out, out, batch, filters])
 
 
 @functools.cache
 def _transforms(size: int, width: int, pad: int) -> list[np.ndarray]:
     period = size + pad + (size + pad) % 2
-    rows, columns = np.arange(period // 2 + 1), np.arange(period)  # a real input needs half the row frequencies
+    # A real input needs half the row frequencies. Shifted by a half, none of them is its own conjugate.
+    rows, columns = np.arange(period // 2) + 0.5, np.arange(period)
     inputs, outputs, taps = np.arange(size), np.arange(size + 2 * pad - width + 1), pad - np.arange(width)
 
     def dft(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -80,6 +82,6 @@ def _transforms(size: int, width: int, pad: int) -> list[np.ndarray]:
     kernel_in = np.concatenate([f.real, f.imag - f.real, f.real + f.imag], 1).reshape(-1, width**2)
     f = dft(outputs, columns).conj()
     columns_out = np.block([[f.real - f.imag, -f.imag, -f.real], [f.imag + f.real, f.real, -f.imag]])
-    f = dft(outputs, rows).conj() * np.where((rows == 0) | (rows == period // 2), 1, 2) / period**2
+    f = dft(outputs, rows).conj() * 2 / period**2
     rows_out = np.stack([f.real, -f.imag], 2).reshape(len(outputs), -1)
     return [rows_in, columns_in, kernel_in, columns_out, rows_out]
