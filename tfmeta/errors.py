@@ -7,6 +7,16 @@ class InputError(Exception):
     """The settings or the files cannot be used. The message names the cause."""
 
 
+class MissingExtraError(InputError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(what, extra)
+
+    def __str__(self) -> str:
+        return "{} needs an optional part of tfmeta. In its clone, run: pip install '.[{}]'".format(*self.args)
+
+
 class DivergedError(Exception):
     """A training step was not finite."""
 

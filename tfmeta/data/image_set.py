@@ -22,6 +22,7 @@ class ImageSet:
     source   the physical object that it shows; a source is never on both sides of an episode
     group    the font, writer or the like that it comes from; empty if the data has none
     turns    quarter turns to apply to it
+    origin   for a corrupted image, whether it is official or was generated here; otherwise empty
     """
 
     name: str
@@ -34,7 +35,7 @@ class ImageSet:
 
         A picture filed under two labels is dropped from both.
         """
-        defaults = {"source": index["digest"], "group": "", "turns": 0, "split": ""}
+        defaults = {"source": index["digest"], "group": "", "turns": 0, "split": "", "origin": ""}
         index = index.assign(**{column: value for column, value in defaults.items() if column not in index})
         index = index.sort_values(["label", "source", "digest"]).drop_duplicates(["label", "digest"])
         index = index.drop_duplicates("digest", keep=False)
@@ -46,6 +47,10 @@ class ImageSet:
         offsets = np.cumsum([0] + [len(part.pixels) for part in parts[:-1]])
         rows = [part.index.assign(row=part.index["row"] + offset) for part, offset in zip(parts, offsets, strict=True)]
         return cls.of(name, np.concatenate([part.pixels for part in parts]), pd.concat(rows, ignore_index=True))
+
+    @property
+    def has_groups(self) -> bool:
+        return bool((self.index["group"] != "").any())
 
     def with_index(self, index: pd.DataFrame) -> Self:
         return dataclasses.replace(self, index=index.reset_index(drop=True))
