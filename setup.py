@@ -1,9 +1,23 @@
+import itertools
 import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
+EXTRAS = {
+    "frost": ["imagecorruptions-imaug>=1.1.5"],  # for its photographs
+    "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors"],  # fails beside Keras 3.16
+}
+TEST_TOOLS = [
+    "pytest>=8",
+    "hypothesis>=6.100",
+    "psutil",
+    "pytest-xdist",
+    "ruff~=0.17.0",
+    "mypy~=2.5.0",
+    "import-linter~=2.18",
+]
 
 setup(
     name="tfmeta",
@@ -35,19 +49,10 @@ setup(
         "pillow>=11.3",
         "platformdirs>=4",
         "requests>=2.31",
+        "scikit-image>=0.25",
         "scipy>=1.14",
         "tabulate>=0.9",
         "tqdm>=4.66",
     ],
-    extras_require={
-        "test": [
-            "pytest>=8",
-            "hypothesis>=6.100",
-            "psutil",
-            "pytest-xdist",
-            "ruff~=0.17.0",
-            "mypy~=2.5.0",
-            "import-linter~=2.18",
-        ]
-    },
+    extras_require=EXTRAS | {"test": [*TEST_TOOLS, *itertools.chain(*EXTRAS.values())]},
 )

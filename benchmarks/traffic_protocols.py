@@ -19,7 +19,7 @@ from tfmeta.data.images import Shape
 from tfmeta.data.release import default_data_dir
 from tfmeta.data.shifts import shifted
 from tfmeta.data.traffic import load_traffic
-from tfmeta.engine.jobs import build_evaluator, complete_run
+from tfmeta.engine.jobs import complete_run, evaluator_of, load_learner
 from tfmeta.engine.plan import plan_run
 from tfmeta.run_folder import RunFolder, default_name
 
@@ -30,8 +30,7 @@ def scores(flagfile: str) -> dict[str, str]:
     plan = plan_run(cli.read_settings([f"--flagfile={flagfile}"]), default_data_dir())
     run, settings = RunFolder(Path("runs") / default_name(plan.config)), plan.config.settings
     complete_run(plan, run)
-    evaluator = build_evaluator(settings)
-    evaluator.learner.load_weights(run.model)
+    evaluator = evaluator_of(load_learner(run, settings))
 
     def accuracy(data: ImageSet, zoom: float = 1) -> float:
         sampler = EpisodeSampler(data, Episode(5, 1, 5), settings.seed, "test")

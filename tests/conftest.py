@@ -75,3 +75,16 @@ def write_classes(root, classes, images=4, seed=0):
 
 def names(count, prefix="class"):
     return [f"{prefix}{number:02}" for number in range(count)]
+
+
+@pytest.fixture(scope="session")
+def hub(private_folders):
+    """KerasHub, if Hugging Face can be reached."""
+    import huggingface_hub
+    import keras_hub
+
+    try:
+        huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "config.json")
+    except OSError:
+        pytest.skip("huggingface.co cannot be reached")
+    return keras_hub

@@ -202,3 +202,37 @@ def test_wide_convolutions_match_the_stock_one(kernel_of, size, batch, channels,
     np.testing.assert_allclose(ours, stock, atol=1e-4)
     for actual, wanted in zip(tape.gradient(ours, inputs, stock), tape.gradient(stock, inputs, stock), strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max())
+
+
+def test_ttt_steps_its_backbone_down_the_loss_of_predicting_quarter_turns():
+    learner, x = make("ttt", inner_rate=0.5), np.float32(IMAGES[0]) / 255
+    state = learner.start()
+    turned = np.concatenate([np.rot90(x, turns, (1, 2)) for turns in range(4)])
+    with tf.GradientTape() as tape:
+        tape.watch(state["body"])
+        logits = stock_logits(turned, state | {"head": state["turn_head"]})
+        loss = cross_entropy(np.eye(4, dtype=np.float32).repeat(5, 0), logits)
+    body = tf.nest.map_structure(lambda w, g: w - 0.5 * g, state["body"], tape.gradient(loss, state["body"]))
+    np.testing.assert_allclose(learner(IMAGES[0]), learner.classify(state | {"body": body}, IMAGES[0]), atol=1e-5)
+    assert np.abs(learner(IMAGES[0]) - learner.classify(state, IMAGES[0])).max() > 1e-4
+
+
+@pytest.mark.parametrize("q", [0, 2])
+def test_qfedavg_follows_the_rule_of_li_et_al(q):
+    learner, rate = make("qfedavg", q=q, inner_steps=2, inner_rate=0.5), 0.5
+    step, _ = tf.function(MetaGradient(learner).__call__)(BATCH, SEED)
+    variables, start = learner.trainable_variables, learner.get_weights()
+    deltas, bounds = [], []
+    for x, y in zip(np.float32(IMAGES) / 255, LABELS, strict=True):
+        before, client_loss = [v.numpy() for v in variables], float(cross_entropy(y, stock_logits(x, learner.start())))
+        for part in (slice(0, None, 2), slice(1, None, 2)):
+            with tf.GradientTape() as tape:
+                loss = cross_entropy(y[part], stock_logits(x[part], learner.start()))
+            keras.optimizers.SGD(rate).apply(tape.gradient(loss, variables), variables)
+        change = (
+            np.concatenate([np.ravel(old - new.numpy()) for old, new in zip(before, variables, strict=True)]) / rate
+        )
+        deltas.append(client_loss**q * change)
+        bounds.append(q * client_loss ** (q - 1) * np.sum(change**2) + client_loss**q / rate)
+        learner.set_weights(start)
+    np.testing.assert_allclose(np.concatenate([np.ravel(part) for part in step]), sum(deltas) / sum(bounds), atol=1e-4)

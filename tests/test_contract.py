@@ -22,6 +22,7 @@ SMALL = {**EPISODE._asdict(), "batch_size": 3, "filters": 8, "tasks": 2, "steps"
 SMALL |= {"learning_rate": 0.01}
 REGULARIZED = {"beta": 1e-4, "l1": 1e-5, "dropout": 0.05, "weight_decay": 1e-5}
 CASES = {model: {"model": model} for model in METHODS} | {
+    "qfedavg": {"model": "qfedavg", "learning_rate": 1.0, "inner_rate": 0.1},
     "protonet_support": {"model": "protonet", "norm": "support"},
     "anil_regularized": {"model": "anil", "pool": 4, **REGULARIZED},
     "maml_running_regularized": {"model": "maml", "norm": "running", **REGULARIZED},

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import call, names, write_classes
+from PIL import Image
 from scipy import ndimage
 
 from tfmeta.data import femnist, folder, rotated_mnist
@@ -13,8 +14,11 @@ from tfmeta.data.catalog import BY_GROUP
 from tfmeta.data.groups import Grouped, GroupSampler
 from tfmeta.data.image_set import SPLITS, ImageSet
 from tfmeta.data.images import Shape
+from tfmeta.engine.jobs import complete_run, evaluate_run
+from tfmeta.engine.learned_groups import learn_groups
 from tfmeta.engine.plan import plan_run
 from tfmeta.errors import InputError
+from tfmeta.run_folder import RunFolder
 
 
 def grouped(sizes):
@@ -84,7 +88,7 @@ def test_a_file_that_is_not_leafs_is_named(tmp_path):
     ("given", "message"),
     [
         ({"train": ("omniglot",)}, "omniglot has no groups"),
-        ({"train": ("folder:flat",)}, "folder:flat has no groups"),
+        ({"train": ("folder:flat",)}, "folder:flat has no groups.*--learn_groups"),
         ({"train": ("folder:two",)}, "at least 3 groups"),
         ({"test": ("folder:two",)}, "classes that the model was not trained on: class00"),
         ({"train": ("glyphs", "folder:two")}, "one data set"),
@@ -121,3 +125,25 @@ def test_a_users_groups_from_training_to_streaming(tmp_path):
     streaming = pd.read_csv(tmp_path / "new_streaming.csv")
     assert (streaming["seen"].tolist(), streaming["images"].tolist()) == ([1, 2, 3, 4, 5], [9, 9, 6, 6, 6])
     assert "examples seen" in out
+
+
+def test_a_vae_finds_the_groups_of_a_folder_that_has_none(tmp_path):
+    """Each class is a pattern, on a dark or a bright ground."""
+    random = np.random.default_rng(0)
+    for name in names(3):
+        (tmp_path / "flat" / name).mkdir(parents=True)
+        pattern = random.integers(0, 60, (28, 28))
+        for number in range(30):
+            pixels = pattern + random.integers(0, 20, (28, 28)) + 170 * (number % 2)
+            Image.fromarray(np.uint8(pixels)).save(tmp_path / "flat" / name / f"{number}.png")
+    given = {"model": "arm_cml", "train": (f"folder:{tmp_path / 'flat'}",), "learn_groups": 2}
+    plan = plan_run(given | {"filters": 4, "steps": 20, "eval_every": 10, "batch_size": 5}, tmp_path)
+    run = RunFolder(tmp_path / "run")
+    complete_run(plan, run, show_progress=False)
+    pd.testing.assert_frame_equal(evaluate_run(run, {}, tmp_path)["metrics"], pd.read_csv(run.metrics), atol=1e-5)
+
+    learned = learn_groups(plan, run)
+    for data in (learned.training.grouped.data, learned.tests[0].data):
+        is_bright = data.images(np.arange(len(data.index))).mean((1, 2, 3)) > 128
+        assert sorted(data.index.assign(bright=is_bright).groupby("group")["bright"].mean()) == [0, 1]
+    assert not set(learned.training.grouped.data.index["digest"]) & set(learned.tests[0].data.index["digest"])

@@ -20,7 +20,9 @@ _OUT = flags.DEFINE_string("out", None, "A CSV file to write, laid out as metric
 cli.define_data_dir()
 cli.define_setting("test", "Test sets: names, folder:PATH or tfds:NAME.")
 cli.define_setting("split", "The classes to test on: test or val.")
-cli.define_setting("shift", "Also test at every level of these shifts: shear, scale. Default: none.")
+cli.define_setting(
+    "shift", "Also test at every level of these shifts: shear, scale, or corruptions such as fog. Default: none."
+)
 cli.define_setting("test_way", "Classes in an episode.")
 cli.define_setting("test_shot", "Support images per class.")
 cli.define_setting("query", "Query images per class.")

@@ -44,6 +44,9 @@ class RunFolder:
         self.model = path / "model.keras"
         self.history = path / "history.csv"
         self.training = path / "training.json"
+        self.vae = path / "vae.npz"  # with --learn_groups, as are the next two
+        self.vae_samples = path / "vae_samples.png"
+        self.learned_groups = path / "learned_groups.csv"
         self.tables = {name: path / f"{name}.csv" for name in _TABLES}
         self.metrics = self.tables["metrics"]
 
@@ -54,12 +57,14 @@ class RunFolder:
             self.config,
             self.history,
             self.training,
+            self.vae_samples,
+            self.learned_groups,
             *(self.tables[name] for name in _TABLES if name != "mistakes"),
         ]
 
     @property
     def files(self) -> list[Path]:
-        return [self.checkpoint, self.tensorboard, self.model, self.tables["mistakes"], *self.record_files]
+        return [self.checkpoint, self.tensorboard, self.model, self.vae, self.tables["mistakes"], *self.record_files]
 
     @property
     def finished(self) -> bool:
@@ -75,6 +80,12 @@ class RunFolder:
             return Config(Settings(**config["settings"]), config["data"], config["seen"], config["class_names"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.config} is damaged, or not from tfmeta ({error!r}).") from None
+
+    def read_trained(self) -> Config:
+        config = self.read_config()
+        if not self.model.exists():
+            raise InputError(f"{self.path} has no {self.model.name}. To finish the run, repeat its command.")
+        return config
 
     def write_config(self, config: Config) -> None:
         versions = {"tfmeta": __version__, "python": platform.python_version()}

@@ -23,7 +23,7 @@ class Settings:
     train: Names = _field(("glyphs",), "Training sets, mixed in equal shares: names, folder:PATH or tfds:NAME.")
     test: Names = _field((), "Test sets. Default: those of --train.")
     split: str = _field("test", "The classes to report on. Tune with val.", choices=("test", "val"))
-    shift: Names = _field((), "Also test at every level of these shifts.", choices=("shear", "scale"))
+    shift: Names = _field((), "Also test at every level of these shifts: shear, scale, or corruptions such as fog.")
     image_size: int = _field(28, "Images are resized to this many pixels a side.", within=(16, 512))
     color: bool = _field(False, "Keep colour; otherwise images are grey.")
 
@@ -49,7 +49,9 @@ class Settings:
 
     steps: int = _field(2000, "Training steps.", within=(0, 10_000_000))
     seed: int = _field(0, "The one seed, for weights, tasks and noise.", within=(0, 2**31 - 1))
-    learning_rate: float = _field(0.01, "Adam's peak rate.", within=(1e-12, 1e3))
+    optimizer: str = _field("adam", "The outer optimizer.", choices=("adam", "sgd"))
+    momentum: float = _field(0.9, "The momentum of sgd.", within=(0, 0.999))
+    learning_rate: float = _field(0.01, "The optimizer's peak rate.", within=(1e-12, 1e3))
     schedule: str = _field("cosine", "How the rate changes over --steps.", choices=("cosine", "constant"))
     eval_every: int = _field(250, "Steps between validations; 0 for none.", within=(0, 10_000_000))
     val_episodes: int = _field(300, "Episodes per data set in a validation.", within=(1, 1_000_000))
@@ -57,8 +59,8 @@ class Settings:
 
     backbone: str = _field(
         "conv4",
-        "The network: conv4 for few-shot methods, the others for ARM.",
-        choices=("conv4", "convnet", "convnet_small"),
+        "The network: conv4 for few-shot methods, convnet or convnet_small for ARM; for any, resnet50 from "
+        "scratch, or a pretrained KerasHub preset such as hf://timm/resnet18.a1_in1k.",
     )
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
     standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
@@ -73,14 +75,20 @@ class Settings:
     beta: float = _field(0.0, "Meta-regularization: weight of the KL term against the mean loss.", within=(0, 1e3))
     rho: float = _field(-5.0, "With --beta, each weight's sigma starts at softplus(rho).", within=(-100, 5))
 
-    inner_steps: int = _field(2, "Gradient steps on the support set.", within=(0, 1_000))
+    inner_steps: int = _field(2, "Gradient steps on the support set or, for ARM, on a batch.", within=(0, 1_000))
     inner_rate: float = _field(
         0.4, "The inner rate. Few-shot methods learn theirs, starting from it.", within=(1e-12, 1e3)
     )
     first_order: bool = _field(False, "Leave out the inner loop's second derivatives.")
 
-    context_channels: int = _field(12, "Channels of arm_cml's context. The default for femnist is 1.", within=(1, 256))
+    context_channels: int = _field(
+        12, "Channels of arm_cml's context. Default for femnist: 1; for corruptions: 3.", within=(1, 256)
+    )
     robust_rate: float = _field(0.01, "The rate of drnn's group weights.", within=(0, 1e3))
+    q: float = _field(0.001, "qfedavg weighs each group by its loss to this power.", within=(0, 100))
+    learn_groups: int = _field(
+        0, "ARM: train on this many groups that a VAE finds. 0 uses the data's own.", within=(0, 1000)
+    )
     streams: int = _field(0, "ARM: test batches per group to replay one example at a time.", within=(0, 100_000))
     stream_prior: int = _field(
         0, "ARM: how many examples the training data is worth at the start of a stream.", within=(0, 10**7)
@@ -102,6 +110,10 @@ class Settings:
             _check(field.name, value, field.metadata)
         if not self.train:
             raise InputError("--train names no data set.")
+
+    @property
+    def pretrained(self) -> bool:
+        return "://" in self.backbone
 
     @property
     def channels(self) -> int:

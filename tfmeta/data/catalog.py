@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tfmeta.data import femnist, folder, glyphs, imagenet, omniglot, rotated_mnist, tfds, traffic
+from tfmeta.data import (
+    cifar10,
+    femnist,
+    folder,
+    glyphs,
+    imagenet,
+    omniglot,
+    rotated_mnist,
+    tfds,
+    tiny_imagenet,
+    traffic,
+)
 from tfmeta.data.image_set import ImageSet
 from tfmeta.data.images import Shape
 from tfmeta.errors import InputError, unknown_name
@@ -24,24 +35,36 @@ BY_GROUP: dict[str, Loader] = {
     "glyphs": glyphs.load_by_font,
     "rotated_mnist": rotated_mnist.load,
     "femnist": femnist.load,
+    "cifar10_c": cifar10.load_corrupted,
+    "tiny_imagenet_c": tiny_imagenet.load_corrupted,
 }
 USERS_OWN = ("folder:", "tfds:")  # sets without a published split
+_LEARN = "add --learn_groups=12."
 
 
-def load_all(names: Iterable[str], data_dir: Path, shape: Shape, by_group: bool = False) -> dict[str, ImageSet]:
-    """The sets under the names asked for. A set's own name says what it holds: `traffic` may be `gtsrb`."""
+def load_all(
+    names: Iterable[str], data_dir: Path, shape: Shape, by_group: bool = False, needs_groups: bool = True
+) -> dict[str, ImageSet]:
+    """The sets under the names asked for. A set's own name says what it holds: `traffic` may be `gtsrb`.
+
+    `by_group` gives all splits the same classes. They hold out groups or, if there are none, images.
+    """
     names = list(dict.fromkeys(names))
     for name in names:  # all of them first, because loading can take minutes
-        _check(name, by_group)
-    return {name: _load(name, data_dir, shape, by_group) for name in names}
+        _check(name, by_group, needs_groups)
+    sets = {name: _load(name, data_dir, shape, by_group) for name in names}
+    if by_group and needs_groups and (flat := [name for name, data in sets.items() if not data.has_groups]):
+        raise InputError(f"{flat[0]} has no groups. Lay it out as group/class/image, or {_LEARN}")
+    return sets
 
 
-def _check(name: str, by_group: bool) -> None:
-    valid = [*BY_GROUP, "folder:PATH"] if by_group else [*BY_CLASS, "folder:PATH", "tfds:NAME"]
-    if name in valid or name.startswith("folder:" if by_group else USERS_OWN):
+def _check(name: str, by_group: bool, needs_groups: bool) -> None:
+    grouped, others = [*BY_GROUP, "folder:PATH"], [*BY_CLASS, "folder:PATH", "tfds:NAME"]
+    valid = list(dict.fromkeys(grouped + others * (not needs_groups))) if by_group else others
+    if name in valid or name.startswith("folder:" if by_group and needs_groups else USERS_OWN):
         return
     if name in BY_CLASS or name.startswith(USERS_OWN):
-        raise InputError(f"{name} has no groups, which this model needs. Valid names: {', '.join(valid)}.")
+        raise InputError(f"{name} has no groups, which this model needs. Choose from {', '.join(valid)}, or {_LEARN}")
     if name in BY_GROUP:
         raise InputError(f"{name} has no unseen classes, which this model needs. Valid names: {', '.join(valid)}.")
     raise unknown_name("data set", name, valid)
@@ -51,6 +74,7 @@ def _load(name: str, data_dir: Path, shape: Shape, by_group: bool) -> ImageSet:
     kind, _, argument = name.partition(":")
     if kind == "folder":
         return folder.load(argument, shape, by_group)
-    if kind == "tfds":
-        return tfds.load(argument, data_dir, shape)
-    return (BY_GROUP if by_group else BY_CLASS)[name](data_dir, shape)
+    if by_group and name in BY_GROUP:
+        return BY_GROUP[name](data_dir, shape)
+    data = tfds.load(argument, data_dir, shape) if kind == "tfds" else BY_CLASS[name](data_dir, shape)
+    return folder.complete_splits(data.with_index(data.index.assign(split="train")), "source") if by_group else data

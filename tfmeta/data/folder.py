@@ -38,9 +38,10 @@ def load(path: str, shape: Shape, by_group: bool = False) -> ImageSet:
     index = index[placed].join(pd.DataFrame.from_dict(places, "index", columns=["split", "label"]), on=folder[placed])
     if by_group:
         group, _, label = (index["label"].str.rpartition("/")[part] for part in range(3))
-        if (group == "").any():
-            raise InputError(f"folder:{path} has no groups. Lay it out as group/class/image, with 2 or more groups.")
-        return complete_splits(ImageSet.of(f"folder:{path}", pixels, index.assign(group=group, label=label)), "group")
+        if (group == "").any() and (group != "").any():
+            raise InputError(f"folder:{path} has the class {label[group == ''].iloc[0]} outside any group's folder.")
+        data = ImageSet.of(f"folder:{path}", pixels, index.assign(group=group, label=label))
+        return complete_splits(data, "group" if data.has_groups else "source")
     if index.groupby("label")["split"].nunique().max() > 1:
         _log.warning("The splits of folder:%s share classes. A test needs unseen ones, so they are split anew.", path)
         index["split"] = "train"
@@ -48,7 +49,7 @@ def load(path: str, shape: Shape, by_group: bool = False) -> ImageSet:
 
 
 def complete_splits(data: ImageSet, held_out: str = "label") -> ImageSet:
-    """Makes the missing one of val and test, or both, from the training classes or groups.
+    """Makes the missing one of val and test, or both, from the training classes, groups or sources.
 
     Each takes a fifth of them. It takes one group at least, or five classes, as long as training keeps as many.
     """

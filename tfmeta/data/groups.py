@@ -28,6 +28,9 @@ class Grouped:
         if reserved := set(_RESERVED) & set(names):
             raise InputError(f"{data.name} has a group called {min(reserved)}, which names a summary. Rename it.")
 
+    def with_groups(self, names: Sequence[str]) -> "Grouped":
+        return Grouped(self.data.with_index(self.data.index.assign(group=names)), self.class_names, self._seed)
+
     def test_batches(self, size: int) -> list[np.ndarray]:
         """Each group, shuffled and cut into batches. A short last batch is kept: padding would enter the moments."""
         order = np.random.default_rng(self._seed).permutation(len(self.groups))
@@ -45,7 +48,7 @@ class GroupSampler:
     """
 
     def __init__(self, grouped: Grouped, rule: str, tasks: int, batch_size: int, seed: int) -> None:
-        self._grouped, self._rule, self._shape, self._seed = grouped, rule, (tasks, batch_size), seed
+        self.grouped, self._rule, self._shape, self._seed = grouped, rule, (tasks, batch_size), seed
         self._by_group = np.argsort(grouped.groups, kind="stable")
         self._sizes = np.bincount(grouped.groups)
         self._epoch = functools.lru_cache(2)(self._shuffle)
@@ -53,22 +56,22 @@ class GroupSampler:
     def batch(self, step: int) -> Batch:
         positions = self._positions(step)
         places = np.arange(positions.size).reshape(self._shape)
-        labels = (self._grouped.labels[positions][..., None] == np.arange(self._grouped.classes)).astype(np.float32)
+        labels = (self.grouped.labels[positions][..., None] == np.arange(self.grouped.classes)).astype(np.float32)
         tasks = Task(places[:, :0], labels[:, :0], places, labels)  # no labelled support: the queries are adapted to
-        return Batch(self._grouped.data.images(positions.ravel()), tasks, self._grouped.groups[positions])
+        return Batch(self.grouped.data.images(positions.ravel()), tasks, self.grouped.groups[positions])
 
     def calibration(self) -> list[np.ndarray]:
         """Images [tasks, batch_size, H, W, C] of a few steps like those of training, with groups taking turns."""
         steps = min(12, math.ceil(_CALIBRATION_IMAGES / math.prod(self._shape)))
         if self._rule != "groups":
-            return [self._grouped.data.images(self._positions(step)) for step in range(steps)]
+            return [self.grouped.data.images(self._positions(step)) for step in range(steps)]
         random = np.random.default_rng(self._seed)
         groups = np.resize(random.permutation(len(self._sizes)), (steps, self._shape[0], 1))
-        return [self._grouped.data.images(self._members(random, chosen)) for chosen in map(np.asarray, groups)]
+        return [self.grouped.data.images(self._members(random, chosen)) for chosen in map(np.asarray, groups)]
 
     def example(self) -> np.ndarray:
         """The first step's images [columns, rows, H, W, C], a task to a row."""
-        return self._grouped.data.images(self._positions(0).T)
+        return self.grouped.data.images(self._positions(0).T)
 
     def _positions(self, step: int) -> np.ndarray:
         if self._rule == "shuffled":

@@ -1,10 +1,14 @@
-"""Distribution shifts: warps about the centre of the resized image, filled with its background."""
+"""Distribution shifts of the resized image: corruptions, and warps about its centre, filled with its background."""
 
 import math
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from tfmeta.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from tfmeta.errors import unknown_name
 
 
 class Shift(NamedTuple):
@@ -19,8 +23,26 @@ SHIFTS = {
 }
 
 
+def check(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in SHIFTS | CORRUPTIONS:
+            raise unknown_name("--shift", name, [*SHIFTS, *CORRUPTIONS])
+        shifted(np.zeros((1, 16, 16, 1), np.uint8), name, 1)  # so that a missing extra is named before training
+
+
+def levels(shift: str) -> Sequence[float]:
+    return SHIFTS[shift].levels if shift in SHIFTS else SEVERITIES
+
+
 def shifted(images: np.ndarray, shift: str, level: float) -> np.ndarray:
-    """Warps uint8 [N, H, W, C] bilinearly. An image's background is the median of its border."""
+    """uint8 [N, H, W, C] -> the same. A corruption is seeded by the images, so every method meets the same one."""
+    if shift in SHIFTS:
+        return _warped(images, shift, level)
+    return corrupt(images, shift, int(level), [zlib.crc32(images.tobytes())], workers=1)
+
+
+def _warped(images: np.ndarray, shift: str, level: float) -> np.ndarray:
+    """Warps bilinearly. An image's background is the median of its border."""
     count, size, _, channels = images.shape
     centre = (size - 1) / 2
     where = np.array(SHIFTS[shift].inverse(level)) @ (np.indices((size, size)).reshape(2, -1) - centre) + centre

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfmeta.data.episodes import EpisodeSampler
 from tfmeta.data.image_set import ImageSet
-from tfmeta.data.shifts import SHIFTS, shifted
+from tfmeta.data.shifts import SHIFTS, levels, shifted
 from tfmeta.data.task import Task
 from tfmeta.engine.evaluator import Evaluator, pieces
 from tfmeta.methods.learner import Learner, accuracy
@@ -67,9 +67,9 @@ class EpisodeEvaluator(Evaluator):
             clean = self.accuracies(sampler, settings.episodes)
             scores = {("none", 0.0): clean}
             for shift in settings.shift:
-                for level in SHIFTS[shift].levels:
+                for level in levels(shift):
                     warp = functools.partial(shifted, shift=shift, level=level)
-                    is_neutral = level == SHIFTS[shift].neutral
+                    is_neutral = shift in SHIFTS and level == SHIFTS[shift].neutral
                     scores[shift, level] = clean if is_neutral else self.accuracies(sampler, settings.episodes, warp)
             name = {"dataset": sampler.data.name}
             method = {"split": settings.split, "norm": settings.norm, "episodes": settings.episodes}

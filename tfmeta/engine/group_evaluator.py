@@ -29,7 +29,7 @@ class GroupEvaluator(Evaluator):
         size = self.learner.settings.batch_size
         batches = test.test_batches(size)
         full = [batch for batch in batches if len(batch) == size]
-        together = 1 if adapt and self.learner.per_task else max(1, self._images_at_once // size)
+        together = 1 if adapt and self.learner.adapts_weights else max(1, self._images_at_once // size)
         stacked = len(full) - len(full) % together
         stacks = [np.stack(full[start : start + together]) for start in range(0, stacked, together)]
         alone = [batch[None] for batch in full[stacked:] + [batch for batch in batches if len(batch) < size]]
@@ -69,6 +69,8 @@ class GroupEvaluator(Evaluator):
     def _metrics(self, test: Grouped, predicted: np.ndarray) -> pd.DataFrame:
         scores, settings = _by_group(test, predicted), self.learner.settings
         key = pd.DataFrame({"dataset": test.data.name, "shift": "none", "level": 0}, scores.index)
+        if (origins := test.data.index.groupby("group")["origin"].first()).any():
+            scores["origin"] = scores["group"].map(origins).fillna(" and ".join(sorted(set(origins))))
         return key.join(scores).assign(split=settings.split, batch_size=settings.batch_size, classes=test.classes)
 
     def _streaming(self, test: Grouped) -> pd.DataFrame:
@@ -80,7 +82,7 @@ class GroupEvaluator(Evaluator):
         length = max(len(batches[index]) for index in kept)
         positions = np.stack([np.resize(batches[index], length) for index in kept])
         counted = np.arange(length) < np.array([len(batches[index]) for index in kept])[:, None]
-        together = 1 if self.learner.per_task else min(self._images_at_once, len(positions))
+        together = 1 if self.learner.adapts_weights else min(self._images_at_once, len(positions))
         chunks = (np.resize(chunk, (together, length)) for chunk in pieces(positions, together))
         predicted = np.concatenate([self.stream(test.data.images(chunk)) for chunk in chunks])[: len(positions)]
         right = pd.DataFrame(np.where(counted, predicted == test.labels[positions], np.nan))

@@ -20,6 +20,7 @@ from tfmeta.settings import Settings
 
 if TYPE_CHECKING:
     from tfmeta.engine.evaluator import Evaluator
+    from tfmeta.methods.learner import Learner
 
 
 def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False) -> None:
@@ -37,33 +38,47 @@ def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait
 
 def evaluate_run(folder: RunFolder, given: Mapping[str, Any], data_dir: Path) -> dict[str, pd.DataFrame]:
     """Tests a run's selected weights, with the given settings in place of its own."""
-    config = folder.read_config()
-    if not folder.model.exists():
-        raise InputError(f"{folder.path} has no {folder.model.name}. To finish the run, repeat its command.")
-    settings, tests = plan_tests(config, given, data_dir)
-    evaluator = build_evaluator(settings)
-    try:
-        evaluator.learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
-    except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{folder.model} is damaged, or does not belong to {folder.config}.") from error
+    settings, tests = plan_tests(folder.read_trained(), given, data_dir)
+    evaluator = evaluator_of(load_learner(folder, settings))
+    if settings.learn_groups:
+        from tfmeta.engine.learned_groups import group_tests
+
+        tests = group_tests(tests, settings, folder)
     return evaluator.report(tests)
 
 
-def build_evaluator(settings: Settings) -> "Evaluator":
+def load_learner(folder: RunFolder, settings: Settings, network: Any = None) -> "Learner":
+    load_tensorflow()
+    learner = build_learner(settings, network)
+    try:
+        learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
+    except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder.model} is damaged, or does not belong to {folder.config}.") from error
+    return learner
+
+
+def build_evaluator(settings: Settings, network: Any = None) -> "Evaluator":
     """With a new learner in it."""
     load_tensorflow()
+    return evaluator_of(build_learner(settings, network))
+
+
+def evaluator_of(learner: "Learner") -> "Evaluator":
     from tfmeta.engine.episode_evaluator import EpisodeEvaluator
     from tfmeta.engine.group_evaluator import GroupEvaluator
 
-    return (GroupEvaluator if METHODS[settings.model].by_group else EpisodeEvaluator)(build_learner(settings))
+    return (GroupEvaluator if METHODS[learner.settings.model].by_group else EpisodeEvaluator)(learner)
 
 
 def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool) -> None:
     settings = plan.config.settings
     evaluator = build_evaluator(settings)
     from tfmeta.engine.board import Board
+    from tfmeta.engine.learned_groups import learn_groups
     from tfmeta.engine.trainer import Trainer
 
+    if settings.learn_groups:
+        plan = learn_groups(plan, folder)
     with contextlib.closing(Board(folder.tensorboard)) as board:
         board.settings(settings)
         if plan.training:

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfmeta.data import shifts
 from tfmeta.data.catalog import USERS_OWN, load_all
 from tfmeta.data.episodes import EpisodeSampler, Mixture
 from tfmeta.data.groups import Grouped, GroupSampler
 from tfmeta.data.image_set import SPLITS, ImageSet
 from tfmeta.data.images import Shape
-from tfmeta.engine.protocols import protocol_of
+from tfmeta.engine.protocols import Episodes, Groups, protocol_of
 from tfmeta.methods import METHODS, check_suits_model, settings_for
 from tfmeta.run_folder import Config
 from tfmeta.settings import Settings
@@ -32,9 +33,9 @@ def plan_run(given: Mapping[str, Any], data_dir: Path) -> Plan:
     loaded = _load(settings, settings.train + settings.test, data_dir)
     sets = _distinct(loaded[name] for name in settings.train)
     tested = _distinct(loaded[name] for name in settings.test) or sets
-    class_names, seen = protocol.class_names(sets), _seen(sets, protocol.held_out)
+    class_names, seen = protocol.class_names(sets), _seen(sets, protocol)
     validation = [data.split("val") for data in sets] if settings.eval_every else []
-    tests = [_test_split(data, settings.split, seen, protocol.held_out) for data in tested]
+    tests = [_test_split(data, settings.split, seen, protocol.held_out(data)) for data in tested]
 
     settings = dataclasses.replace(settings, train=_names(sets), test=_names(tests))
     training: Mixture | GroupSampler | None = None
@@ -43,7 +44,10 @@ def plan_run(given: Mapping[str, Any], data_dir: Path) -> Plan:
     settings = protocol.fit_testing(settings, validation + tests, given)
     return Plan(
         Config(
-            settings, {data.name: _describe(data, protocol.held_out) for data in loaded.values()}, seen, class_names
+            settings,
+            {data.name: _describe(data, protocol.held_out(data)) for data in loaded.values()},
+            seen,
+            class_names,
         ),
         training,
         [protocol.test(settings, data, class_names, "val") for data in validation],
@@ -57,17 +61,21 @@ def plan_tests(config: Config, given: Mapping[str, Any], data_dir: Path) -> tupl
     check_suits_model(settings)
     protocol = protocol_of(settings)
     loaded = _load(settings, settings.test or config.settings.test, data_dir)
-    tests = [_test_split(data, settings.split, config.seen, protocol.held_out) for data in _distinct(loaded.values())]
+    tests = [
+        _test_split(data, settings.split, config.seen, protocol.held_out(data)) for data in _distinct(loaded.values())
+    ]
     settings = protocol.fit_testing(settings, tests, given)
     return settings, [protocol.test(settings, data, config.class_names, settings.split) for data in tests]
 
 
 def _load(settings: Settings, names: Iterable[str], data_dir: Path) -> dict[str, ImageSet]:
-    return load_all(names, data_dir, Shape(settings.image_size, settings.color), METHODS[settings.model].by_group)
+    shifts.check(settings.shift)
+    shape = Shape(settings.image_size, settings.color)
+    return load_all(names, data_dir, shape, METHODS[settings.model].by_group, needs_groups=not settings.learn_groups)
 
 
 def _test_split(data: ImageSet, split: str, seen: Mapping[str, str], held_out: str) -> ImageSet:
-    """A user's own set is tested on every class, or group, that the model has not seen.
+    """A user's own set is tested on every class, group or image that the model has not seen.
 
     They are recognized by content, so moving, renaming or adding to a folder cannot leak training data.
     """
@@ -77,8 +85,9 @@ def _test_split(data: ImageSet, split: str, seen: Mapping[str, str], held_out: s
     return data if splits.isna().all() else data.where(splits.fillna("test") == split)
 
 
-def _seen(sets: Sequence[ImageSet], held_out: str) -> dict[str, str]:
-    firsts = [data.index.drop_duplicates(["split", held_out]) for data in sets if data.name.startswith(USERS_OWN)]
+def _seen(sets: Sequence[ImageSet], protocol: Episodes | Groups) -> dict[str, str]:
+    own = [data for data in sets if data.name.startswith(USERS_OWN)]
+    firsts = [data.index.drop_duplicates(["split", protocol.held_out(data)]) for data in own]
     return {row.digest: row.split for index in firsts for row in index.itertuples() if row.split != "test"}
 
 

@@ -14,7 +14,8 @@ from tfmeta.settings import Settings
 class Episodes:
     """Few-shot learning: tested on unseen classes."""
 
-    held_out = "label"
+    def held_out(self, data: ImageSet) -> str:
+        return "label"
 
     def class_names(self, sets: Sequence[ImageSet]) -> list[str]:
         return []
@@ -48,7 +49,8 @@ class Episodes:
 class Groups:
     """Adaptive risk minimization: the classes are fixed, and each test batch comes from one group."""
 
-    held_out = "group"
+    def held_out(self, data: ImageSet) -> str:
+        return "group" if data.has_groups else "source"
 
     def class_names(self, sets: Sequence[ImageSet]) -> list[str]:
         if len(sets) > 1:
@@ -59,7 +61,9 @@ class Groups:
         self, settings: Settings, sets: Sequence[ImageSet], class_names: Sequence[str], given: Collection[str]
     ) -> tuple[Settings, GroupSampler]:
         grouped = self.test(settings, sets[0], class_names, "train")
-        settings = dataclasses.replace(settings, classes=len(class_names), groups=len(grouped.group_names))
+        settings = dataclasses.replace(
+            settings, classes=len(class_names), groups=settings.learn_groups or len(grouped.group_names)
+        )
         return settings, GroupSampler(grouped, settings.sampler, settings.tasks, settings.batch_size, settings.seed)
 
     def fit_testing(self, settings: Settings, sets: Sequence[ImageSet], given: Collection[str]) -> Settings:

@@ -17,10 +17,10 @@ from tfmeta.engine.board import Board
 from tfmeta.engine.checkpoint import Progress
 from tfmeta.engine.evaluator import Evaluator
 from tfmeta.engine.gradients import MetaGradient
+from tfmeta.engine.optimizers import optimizer_for
 from tfmeta.engine.plan import Tests
 from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
-from tfmeta.settings import Settings
 
 LOG_EVERY = 50  # or a tenth of a short run
 CHECKPOINT_EVERY = 500  # when there is no validation
@@ -31,7 +31,7 @@ class Trainer:
         self.evaluator, self.training, self.validation = evaluator, training, validation
         self.learner: Learner = evaluator.learner
         self.settings = self.learner.settings
-        self.optimizer = keras.optimizers.Adam(_learning_rate(self.settings))
+        self.optimizer = optimizer_for(self.settings)
         self.optimizer.build(self.learner.trainable_variables)
         self._best = [keras.Variable(weight.numpy(), trainable=False) for weight in self.learner.weights]
         self._gradient = MetaGradient(self.learner)
@@ -71,7 +71,7 @@ class Trainer:
                     checkpoint.save(path, progress, variables)
         if progress.best_step:
             self.learner.set_weights([weight.numpy() for weight in self._best])
-        else:
+        elif progress.step or not settings.pretrained:
             self._calibrate(self._calibration)
             progress.best_step = progress.step
         return progress
@@ -100,11 +100,3 @@ class Trainer:
             for best, weight in zip(self._best, self.learner.weights, strict=True):
                 best.assign(weight)
         return figures
-
-
-def _learning_rate(settings: Settings) -> float | keras.optimizers.schedules.LearningRateSchedule:
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    warmup, peak = settings.steps // 50, settings.learning_rate
-    decay = max(1, settings.steps - warmup)
-    return keras.optimizers.schedules.CosineDecay(peak / 10, decay, warmup_target=peak, warmup_steps=warmup)

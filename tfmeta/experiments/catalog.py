@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfmeta.data.image_set import ImageSet
-from tfmeta.errors import unknown_name
-from tfmeta.reporting import arm, arm_example, claims, study, study_plots, study_tables
+from tfmeta.errors import MissingExtraError, unknown_name
+from tfmeta.reporting import arm, arm_example, arm_pictures, claims, study, study_plots, study_tables
 from tfmeta.reporting.plot import Plot
 from tfmeta.reporting.records import NoRecordsError, Records, Row
 from tfmeta.reporting.table import Table
@@ -36,6 +36,10 @@ class Experiment(NamedTuple):
     shows: tuple[str, ...] = ()
 
 
+def _arm_table(summary: str, rows: Sequence[Row], seeds: int = 3) -> Experiment:
+    return Experiment(summary, functools.partial(arm.table, rows), rows, seeds)
+
+
 _SHIFTS = {
     study.SHIFTS_FILE: Retest({"test": ("omniglot",), "shift": ("shear", "scale"), "episodes": 500, "test_query": 2})
 }
@@ -61,18 +65,22 @@ EXPERIMENTS = {
     "training_curves": Experiment("Figures 6 and 7", study_plots.training_curves, study.REGULARIZED),
     "omniglot_benchmark": Experiment("Beside published results", study_tables.omniglot_benchmark, study.BENCHMARK, 1),
     "claims": Experiment("The paper's claims, tested", claims.claims, [*study.SHIFTED, *study.CROSS_DOMAIN]),
-    "arm_rotated_mnist": Experiment(
-        "ARM on rotated MNIST", functools.partial(arm.table, arm.MNIST_ROWS), arm.MNIST_ROWS
-    ),
-    "arm_femnist": Experiment("ARM on FEMNIST", functools.partial(arm.table, arm.FEMNIST_ROWS), arm.FEMNIST_ROWS),
+    "arm_defaults": _arm_table("What ARM-CML's default settings reach", [arm.FULL_WIDTH], 1),
+    "arm_rotated_mnist": _arm_table("ARM on rotated MNIST", [*arm.MNIST.values()]),
+    "arm_femnist": _arm_table("ARM on FEMNIST", [*arm.FEMNIST.values()]),
     "arm_groups": Experiment("Accuracy by rotation", arm.groups, arm.PLOTTED),
     "arm_streaming": Experiment("Accuracy against examples seen", arm.streaming, arm.PLOTTED),
     "femnist_example": Experiment(
         "A mistake that adapting mends", arm_example.draw, arm_example.ROWS, 1, _MISTAKES, ("femnist",)
     ),
     "arm_claims": Experiment(
-        "The appendix's claims, tested", claims.arm_claims, (*arm.MNIST.values(), *arm.FEMNIST_ROWS)
+        "The appendix's claims, tested", claims.arm_claims, [*arm.MNIST.values(), *arm.FEMNIST.values()]
     ),
+    "arm_learned_groups": _arm_table("Table 2: unknown groups", [arm.MNIST["erm"], arm.MNIST["ttt"], arm.LEARNED]),
+    "vae_samples": Experiment("Figure 5: what the groups mean", arm_pictures.vae_samples, [arm.LEARNED], 1),
+    "corruptions": Experiment("One image under every corruption", arm_pictures.corruptions),
+    "arm_cifar10_c": _arm_table("ARM on CIFAR-10-C", [*arm.CIFAR.values()], 1),
+    "arm_tiny_imagenet_c": _arm_table("ARM on Tiny ImageNet-C", [*arm.TINY.values()], 1),
 }
 
 
@@ -104,4 +112,6 @@ def rebuild(experiments: Mapping[str, Experiment], out: Path, load: Load | None 
             written += save(experiment.make(*inputs), name, out)
         except NoRecordsError as error:
             _log.warning("Skipping %s: %s. `python -m tfmeta.reproduce %s` runs them.", name, error, name)
+        except MissingExtraError as error:
+            _log.warning("Skipping %s. %s", name, error)
     return written

@@ -25,6 +25,7 @@ QUICK_DATA = ("glyphs",)
 _QUICK = {"train": QUICK_DATA, "test": QUICK_DATA, "steps": 10, "eval_every": 5, "val_episodes": 10, "episodes": 10}
 _QUICK |= {"way": 5, "shot": 1, "query": 1, "test_way": 5, "test_shot": 1, "test_query": 1, "tasks": 2, "pool": 0}
 _QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1}
+_QUICK_GROUPS = {"backbone": "convnet_small", "learning_rate": 0.02, "batch_size": 50}
 _QUICK_ROWS = 2  # of each experiment
 _log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Job(NamedTuple):
         """A rough cost on 2 cores."""
         settings = settings_for(**self.given)
         width = settings.filters / settings_for(model=settings.model).filters
-        size = width**1.7 * (8 if settings.backbone == "convnet" else 1)
+        size = width**1.7 * (15 if settings.pretrained else 8 if settings.backbone == "convnet" else 1)
         return 0.3 + settings.steps * images_per_step(settings) * size * METHODS[settings.model].milliseconds / 60_000
 
 
@@ -57,7 +58,7 @@ def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]
         sharing = [e for e in EXPERIMENTS.values() if seed < e.seeds and name in (r.name for r in e.rows)]
         retests = {filename: retest for e in sharing for filename, retest in e.retests.items()}
         if quick:
-            given |= _QUICK
+            given |= _QUICK | (_QUICK_GROUPS if METHODS[given["model"]].by_group else {})
             brief = {"test": QUICK_DATA, "episodes": 10, "streams": 0}
             retests = {file: r._replace(settings={**r.settings, **brief}) for file, r in retests.items()}
         jobs.append(Job(row, seed, given, retests))

@@ -15,15 +15,27 @@ class Method(NamedTuple):
     by_group: bool = False  # it adapts to groups of fixed classes, rather than to new classes
     milliseconds: float = 0.2  # to train on one image with its smaller backbone, roughly, on 2 cores
 
+    @property
+    def has_inner_loop(self) -> bool:
+        return "inner_steps" in self.defaults
 
-_INNER_LOOP = {"way": 5, "steps": 6000, "eval_every": 500}
+
+_INNER_LOOP = {"way": 5, "steps": 6000, "eval_every": 500, "inner_steps": 2}
 _LEARNED_HEAD = _INNER_LOOP | {"unit_features": True}
 _MAML = _LEARNED_HEAD | {"tasks": 8, "norm": "support", "learning_rate": 0.003}
 _ANIL = _LEARNED_HEAD | {"tasks": 128, "pool": 40, "query": 1, "learning_rate": 0.005}
 _PROTOMAML = _INNER_LOOP | {"tasks": 2, "norm": "support", "learning_rate": 0.003, "inner_rate": 0.01}
 _GROUPS = {"backbone": "convnet", "filters": 128, "tasks": 6, "steps": 1080, "eval_every": 216, "learning_rate": 0.003}
 _ARM = _GROUPS | {"stream_prior": 4}  # what one image says of its group is mostly noise
-_FEMNIST = {"tasks": 2, "context_channels": 1}
+# Its rule gives the whole step, so the optimizer only applies it.
+_FEDERATED = {"optimizer": "sgd", "momentum": 0.0, "learning_rate": 1.0, "schedule": "constant", "inner_rate": 0.8}
+_COLOUR = {"color": True, "context_channels": 3}
+_BY_DATA: dict[tuple[str, ...], dict[str, Any]] = {
+    ("femnist",): {"tasks": 2, "context_channels": 1},
+    ("cifar10_c",): _COLOUR | {"image_size": 32},
+    ("tiny_imagenet_c",): _COLOUR | {"image_size": 64},
+}
+_PRETRAINED = {"color": True, "image_size": 224, "learning_rate": 1e-4, "unit_features": True}
 MAX_PIXELS_PER_STEP = 2**27
 
 METHODS = {
@@ -37,6 +49,13 @@ METHODS = {
     "arm_cml": Method("arm_cml:ARMCML", _ARM | {"backbone": "convnet_small"}, by_group=True, milliseconds=1),
     "arm_bn": Method("arm_bn:ARMBN", _ARM, by_group=True, milliseconds=0.4),
     "arm_ll": Method("arm_ll:ARMLL", _ARM | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=1.7),
+    "ttt": Method(
+        "ttt:TTT",
+        _GROUPS | {"sampler": "shuffled", "inner_steps": 1, "inner_rate": 0.1},
+        by_group=True,
+        milliseconds=0.8,
+    ),
+    "qfedavg": Method("qfedavg:QFedAvg", _GROUPS | _FEDERATED | {"inner_steps": 2}, by_group=True, milliseconds=0.55),
 }
 
 
@@ -50,8 +69,9 @@ def settings_for(**given: Any) -> Settings:
     values["tasks"] = max(values.get("tasks", Settings.tasks), len(given.get("train", ())))
     if not method.any_way and "test_way" in given:
         values["way"] = given["test_way"]
-    if given.get("train") == ("femnist",):
-        values |= _FEMNIST
+    if "://" in given.get("backbone", ""):
+        values |= _PRETRAINED
+    values |= _BY_DATA.get(given.get("train", ()), {})
     if "tasks" in given:
         values["pool"] = 0
     values |= given
@@ -75,9 +95,17 @@ def images_per_step(settings: Settings) -> int:
 
 def check_suits_model(settings: Settings) -> None:
     method = METHODS[settings.model]
-    backbones = ("convnet", "convnet_small") if method.by_group else ("conv4",)
-    if settings.backbone not in backbones:
-        raise unknown_name(f"--backbone for {settings.model}:", settings.backbone, backbones)
+    built_in = ("convnet", "convnet_small") if method.by_group else ("conv4",)
+    if settings.backbone not in built_in:
+        if settings.backbone not in ("resnet50", "own") and not settings.pretrained:
+            names = [*built_in, "resnet50", "a KerasHub preset such as hf://facebook/dinov2-small"]
+            raise unknown_name(f"--backbone for {settings.model}:", settings.backbone, names)
+        if unsuited := [name for name in ("beta", "l1", "dropout") if getattr(settings, name)]:
+            raise InputError(f"--{unsuited[0]} is for the built-in backbones: {', '.join(built_in)}.")
+    if settings.learn_groups and not method.by_group:
+        raise InputError(f"--learn_groups is for models that adapt to groups, not for {settings.model}.")
+    if settings.model == "qfedavg" and not 1 <= settings.inner_steps <= settings.batch_size:
+        raise InputError("qfedavg cuts each batch into --inner_steps parts, so they must be from 1 to --batch_size.")
     if method.by_group and settings.shift:
         raise InputError(f"--shift is for few-shot models. {settings.model} is tested on the groups of its data.")
     if not method.any_way and settings.test_way != settings.way:
@@ -87,5 +115,5 @@ def check_suits_model(settings: Settings) -> None:
         )
 
 
-def build_learner(settings: Settings) -> Any:
-    return pkgutil.resolve_name(f"{__name__}.{METHODS[settings.model].learner}")(settings)
+def build_learner(settings: Settings, network: Any = None) -> Any:
+    return pkgutil.resolve_name(f"{__name__}.{METHODS[settings.model].learner}")(settings, network)

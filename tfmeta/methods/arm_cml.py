@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tfmeta.methods.group_learner import GroupLearner
 from tfmeta.methods.learner import State
-from tfmeta.nets.convnet import ConvNet, Normalization, convolve, initial_kernel
+from tfmeta.nets.convnet import ConvNet, convolve, initial_kernel
 from tfmeta.nets.noise import subseed
+from tfmeta.nets.normalization import Normalization
 from tfmeta.settings import Settings
 
 _CONTEXT_WEIGHTS, _CONTEXT_DROPOUT = 2, 3
@@ -22,8 +23,8 @@ class ARMCML(GroupLearner):
     Before it has seen an image, its context is the mean over the training groups.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, settings.context_channels)
+    def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
+        super().__init__(settings, network, settings.context_channels)
         random = np.random.default_rng([settings.seed, 1])
         filters, size, channels = max(1, settings.filters // 2), settings.image_size, settings.context_channels
         self.context_net = ConvNet(settings, random, settings.channels, filters, padded=2, pooled=0)

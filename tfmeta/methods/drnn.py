@@ -12,8 +12,8 @@ from tfmeta.settings import Settings
 class DRNN(ERM):
     """Minimizes sum_g q_g L_g, after the update q_g <- q_g exp(rate L_g), normalized. An absent group has L_g = 0."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
+        super().__init__(settings, network)
         self.log_weights = self.add_weight(
             shape=(settings.groups,), initializer="zeros", name="log_weights", trainable=False
         )

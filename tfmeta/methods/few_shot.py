@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import keras
 import tensorflow as tf
 
 from tfmeta.methods.learner import Learner, State
 from tfmeta.nets.conv4 import Conv4
+from tfmeta.nets.keras_net import KerasEmbedding
 from tfmeta.nets.noise import subseed
 from tfmeta.settings import Settings
 
@@ -21,9 +23,11 @@ class FewShotLearner(Learner):
 
     adapts_body = False
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.backbone = Conv4(settings)
+    def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
+        super().__init__(settings, network)
+        is_conv4 = settings.backbone == "conv4"
+        self.backbone = Conv4(settings) if is_conv4 else KerasEmbedding(settings, network)
+        self.compiles_tasks = is_conv4  # under XLA, stock pooling has a wrong second derivative
         self.per_task = self.adapts_body or settings.norm != "running"
 
     def start(self) -> State:

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfmeta.data.task import Batch, Task
 from tfmeta.methods.learner import Learner, State
-from tfmeta.nets.convnet import ConvNet, Normalization
+from tfmeta.nets.convnet import ConvNet
+from tfmeta.nets.keras_net import KerasMaps
 from tfmeta.nets.mlp import MLP
 from tfmeta.nets.noise import subseed
+from tfmeta.nets.normalization import Normalization
 from tfmeta.settings import Settings
 
 _HIDDEN = 200
+_PADDED = {"convnet": 2, "convnet_small": 0}  # blocks
 _WEIGHTS, _DROPOUT = range(2)
 
 
@@ -24,20 +28,28 @@ class GroupLearner(Learner):
     """
 
     adapts = True
+    adapts_weights = False  # then each group has its own, and `fold` takes one group at a time
+    compiles_tasks = False  # XLA slows tasks this large
 
-    def __init__(self, settings: Settings, context_channels: int = 0) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, network: keras.Model | None = None, context_channels: int = 0) -> None:
+        super().__init__(settings, network)
         random = np.random.default_rng(settings.seed)
-        padded = 0 if settings.backbone == "convnet_small" else 2
-        self.backbone = ConvNet(settings, random, settings.channels + context_channels, settings.filters, padded, 2)
-        self.head = MLP([settings.filters, _HIDDEN, settings.classes], random)
+        if settings.backbone in _PADDED:
+            channels = settings.channels + context_channels
+            self.backbone = ConvNet(settings, random, channels, settings.filters, _PADDED[settings.backbone], 2)
+        else:
+            self.backbone = KerasMaps(settings, network, context_channels)
+        self.head = self.new_head(settings.classes, random)
+
+    def new_head(self, outputs: int, random: np.random.Generator) -> MLP:
+        return MLP([self.backbone.width, *[_HIDDEN] * (self.settings.backbone in _PADDED), outputs], random)
 
     def start(self) -> State:
         return {"body": self.backbone.draw(), "head": self.head.draw(), "moments": self.backbone.running_moments()}
 
     def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
         state = super().start_step(images, seed) | {"body": self.backbone.draw(subseed(seed, _WEIGHTS))}
-        return _without_moments(state)
+        return without_moments(state)
 
     def start_stream(self) -> State:
         return self.start() | {"count": tf.zeros(())}
@@ -65,7 +77,7 @@ class GroupLearner(Learner):
         return state | {"count": count}, added / count
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        self.store([self.fold(_without_moments(self.start()), images)[0] for images in batches])
+        self.store([self.fold(without_moments(self.start()), images)[0] for images in batches])
 
     def store(self, states: Sequence[State]) -> None:
         """Keeps what these adapted states have in common, as the unadapted state."""
@@ -88,5 +100,5 @@ class GroupLearner(Learner):
         return self.fold(self.start(), images[None])[1][0]
 
 
-def _without_moments(state: State) -> State:
+def without_moments(state: State) -> State:
     return {name: value for name, value in state.items() if not name.endswith("moments")}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
@@ -24,6 +24,26 @@ def accuracy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.cast(tf.argmax(logits, -1) == tf.argmax(labels, -1), logits.dtype), -1)
 
 
+class Outcome(NamedTuple):
+    """What some tasks contribute to a step. The step follows their summed gradients over their summed weights."""
+
+    cross_entropy: tf.Tensor
+    accuracy: tf.Tensor
+    gradients: State  # with respect to the starting state
+    weight: tf.Tensor
+
+
+def differentiate(
+    state: State, labels: tf.Tensor, loss_and_logits: Callable[[], tuple[tf.Tensor, tf.Tensor]]
+) -> Outcome:
+    weights = {name: value for name, value in state.items() if name != "seed"}
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(weights)
+        loss, logits = loss_and_logits()
+    gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
+    return Outcome(loss, tf.reduce_mean(accuracy(labels, logits)), gradients, tf.ones(()))
+
+
 class Learner(keras.Model):
     """A method. `embed`, `adapt` and `classify` are pure functions of a state; they touch no variable.
 
@@ -34,7 +54,8 @@ class Learner(keras.Model):
     per_task = False
     compiles_tasks = True  # with XLA, if `per_task`
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
+        """`network` is the user's own backbone, if `settings.backbone` is "own"."""
         super().__init__(name=settings.model)
         self.settings = settings
         self.built = True
@@ -69,6 +90,24 @@ class Learner(keras.Model):
     def objective(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
         """The data loss of a step whose tasks are solved together."""
         return cross_entropy(batch.tasks.query_labels, logits)
+
+    def learn_from_task(self, state: State, task: Task) -> Outcome:
+        """For a learner that is `per_task`."""
+
+        def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
+            logits = self.solve(state, task)
+            return cross_entropy(task.query_labels, logits), logits
+
+        return differentiate(state, task.query_labels, loss_and_logits)
+
+    def learn_from_batch(self, state: State, batch: Batch) -> Outcome:
+        """For any other."""
+
+        def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
+            logits = self.solve_together(state, batch)
+            return self.objective(batch, logits), logits
+
+        return differentiate(state, batch.tasks.query_labels, loss_and_logits)
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
         """Measures the running moments on batches of training images.

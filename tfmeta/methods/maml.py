@@ -32,8 +32,10 @@ class MAML(FewShotLearner):
     adapts_body = True
     learns_head = True
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
+        super().__init__(settings, network)
+        if self.adapts_body and settings.backbone != "conv4" and not settings.first_order:
+            self.backbone.check_second_derivatives()
         if self.learns_head:
             # From zero, no class is favoured, and the first inner step already compares queries with the support.
             shape = (settings.way, self.backbone.width)

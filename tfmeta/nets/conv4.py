@@ -45,7 +45,7 @@ class Conv4(ConvStack):
         Without `moments` the batch's own are used. `fused` kernels are the fastest on a large batch outside
         XLA. They are for first derivatives only, and pass no gradient to the returned moments.
         """
-        x, used = self.scale_pixels(images, weights[0].kernel.dtype), []
+        x, used = norm.scale_pixels(images, weights[0].kernel.dtype, self.settings.standardize), []
         folds = self.settings.image_size % 2 == 0 and not tf.config.list_logical_devices("GPU")
         for index, block_weights in enumerate(weights):
             known = moments[index] if moments else None

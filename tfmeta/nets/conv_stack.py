@@ -58,11 +58,6 @@ class ConvStack(keras.layers.Layer):
             block.running_mean.assign(mean)
             block.running_variance.assign(variance)
 
-    def scale_pixels(self, images: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        """Images [..., H, W, C] from 0 to 255 -> the network's input."""
-        x = tf.cast(images, dtype) / 255
-        return norm.unit_scale(x - tf.reduce_mean(x, [-3, -2, -1], keepdims=True)) if self.settings.standardize else x
-
 
 def kernel_penalty(stacks: Iterable[ConvStack], settings: Settings) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
     """What --l1 and --beta add to a step's loss, and their unweighted terms for the log."""

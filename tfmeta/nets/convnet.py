@@ -4,8 +4,7 @@ They run several groups at once, on maps laid out [height, width, batch, group, 
 own batch norm is an ordinary one with group x channels channels.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,19 +14,11 @@ from tfmeta.nets.conv_stack import BlockWeights, ConvStack
 from tfmeta.nets.mlp import initial_weights
 from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
+from tfmeta.nets.normalization import Normalization, chosen_moments, group_moments, normalize
 from tfmeta.nets.pooling import pool
 from tfmeta.settings import Settings
 
 KERNEL = 5
-
-
-class Normalization(NamedTuple):
-    """Whose moments the blocks use."""
-
-    stored: Sequence[Moments] | None = None  # if None, the batch's own
-    by_group: bool = False  # each group's own, rather than those of all the groups together
-    share: tf.Tensor | None = None  # if given, the weight with which the batch's own join the stored ones
-    fused: bool = True  # kernels that are faster, but for first derivatives only
 
 
 class ConvNet(ConvStack):
@@ -38,7 +29,7 @@ class ConvNet(ConvStack):
     ) -> None:
         inputs = [channels, *[filters] * (padded + pooled - 1)]
         super().__init__(settings, (initial_kernel(random, count, filters) for count in inputs))
-        self.padded = padded
+        self.padded, self.width = padded, filters
 
     def apply(
         self,
@@ -52,7 +43,8 @@ class ConvNet(ConvStack):
 
         `context`, a map with a batch of one, stands for more channels of every image of its group.
         """
-        x, used = tf.transpose(self.scale_pixels(images, weights[0].kernel.dtype), [2, 3, 1, 0, 4]), []
+        x = norm.scale_pixels(images, weights[0].kernel.dtype, self.settings.standardize)
+        x, used = tf.transpose(x, [2, 3, 1, 0, 4]), []
         for index, (kernel, gamma, beta) in enumerate(weights):
             padded = index < self.padded
             stored = normalization.stored[index] if normalization.stored else None
@@ -61,7 +53,7 @@ class ConvNet(ConvStack):
                 kernel, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
                 offset = convolve(context, for_context, padded)
             if index:
-                x, moments = _normalize(convolve(x, kernel, padded), gamma, beta, stored, normalization)
+                x, moments = normalize(convolve(x, kernel, padded), gamma, beta, stored, normalization)
                 x = x if padded else _pool(x, normalization.fused)
             else:
                 x, moments = _first_block(x, BlockWeights(kernel, gamma, beta), offset, padded, stored, normalization)
@@ -90,9 +82,9 @@ def _first_block(
 ) -> tuple[tf.Tensor, Moments]:
     """Finds the moments from the images, so that the largest map is never measured, and is normalized after pooling."""
     kernel, gamma, beta = weights
-    moments = _chosen(stored, lambda: _moments_from_patches(x, kernel, offset, padded, how.by_group), how)
+    moments = chosen_moments(stored, lambda: _moments_from_patches(x, kernel, offset, padded, how.by_group), how)
     scale, shift = norm.scale_and_shift(moments, gamma, beta)
-    # A scale that all groups share goes into the kernel. Otherwise its sign does, since that decides what pooling picks.
+    # A scale that all groups share goes into the kernel. Otherwise its sign does, which decides what pooling picks.
     inside = tf.where(gamma < 0, -tf.ones_like(gamma), 1) if how.by_group else tf.reshape(scale, [-1])
     y = convolve(x, kernel * inside, padded)
     y = y if offset is None else y + offset * inside
@@ -108,42 +100,12 @@ def _moments_from_patches(
     apart, filters = groups if by_group else 1, kernel.shape[-1]
     centre = tf.reduce_mean(x, 2, keepdims=True)
     means = convolve(centre, kernel, padded)
-    between = _moments_of(means if offset is None else means + offset, by_group)
+    between = group_moments(means if offset is None else means + offset, by_group)
     patches = wide_conv.patches_of(tf.reshape(x - centre, [size, size, -1, channels]), KERNEL, KERNEL // 2 * padded)
     patches = tf.transpose(tf.reshape(patches, [KERNEL**2 * channels, -1, apart]), [2, 0, 1])
     covariance = tf.matmul(patches, patches, transpose_b=True) / tf.cast(tf.shape(patches)[2], x.dtype)
     matrix = tf.reshape(kernel, [-1, filters])
     return between._replace(variance=between.variance + tf.reduce_sum(matrix * (covariance @ matrix), 1))
-
-
-def _normalize(
-    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, stored: Moments | None, how: Normalization
-) -> tuple[tf.Tensor, Moments]:
-    size, _, _, groups, channels = x.shape
-    if how.fused and stored is None:
-        apart = groups if how.by_group else 1
-        flat = tf.reshape(x, [size, size, -1, apart * channels])
-        flat, own = norm.fused_batch_norm(flat, tf.tile(gamma, [apart]), tf.tile(beta, [apart]))
-        return tf.reshape(flat, [size, size, -1, groups, channels]), _rows(own, channels)
-    moments = _chosen(stored, lambda: _moments_of(x, how.by_group), how)
-    scale, shift = norm.scale_and_shift(moments, gamma, beta)
-    return x * scale + shift, moments
-
-
-def _chosen(stored: Moments | None, measure: Callable[[], Moments], how: Normalization) -> Moments:
-    if stored is None:
-        return measure()
-    return stored if how.share is None else norm.blend(stored, measure(), how.share)
-
-
-def _moments_of(x: tf.Tensor, by_group: bool) -> Moments:
-    *_, groups, channels = x.shape
-    return _rows(norm.moments_of(tf.reshape(x, [-1, groups * channels if by_group else channels])), channels)
-
-
-def _rows(moments: Moments, channels: int) -> Moments:
-    """A row for each group, or one for all."""
-    return Moments(*(tf.reshape(moment, [-1, channels]) for moment in moments))
 
 
 def _pool(x: tf.Tensor, fused: bool) -> tf.Tensor:

@@ -40,14 +40,24 @@ def unit_scale(x: tf.Tensor) -> tf.Tensor:
     return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), [-3, -2, -1], keepdims=True) + EPSILON)
 
 
-def scale_and_shift(moments: Moments, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def scale_pixels(images: tf.Tensor, dtype: tf.DType, standardize: bool) -> tf.Tensor:
+    """Images [..., H, W, C] from 0 to 255 -> a network's input."""
+    x = tf.cast(images, dtype) / 255
+    return unit_scale(x - tf.reduce_mean(x, [-3, -2, -1], keepdims=True)) if standardize else x
+
+
+def scale_and_shift(
+    moments: Moments, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float = EPSILON
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Batch norm with known moments is `x * scale + shift`."""
-    scale = gamma * tf.math.rsqrt(moments.variance + EPSILON)
+    scale = gamma * tf.math.rsqrt(moments.variance + epsilon)
     return scale, beta - moments.mean * scale
 
 
-def fused_batch_norm(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Moments]:
+def fused_batch_norm(
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float = EPSILON
+) -> tuple[tf.Tensor, Moments]:
     """Normalizes by the batch's own moments in one kernel. No gradient flows through the returned moments."""
-    y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
+    y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=epsilon)
     count = tf.cast(tf.size(x) // x.shape[-1], x.dtype)
     return y, Moments(mean, unbiased * (count - 1) / count)

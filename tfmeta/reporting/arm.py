@@ -1,6 +1,6 @@
 """The experiments on adaptive risk minimization: their rows, published figures, tables and plots."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from tfmeta.reporting.plot import Plot, curve, legend, panels
 from tfmeta.reporting.records import Records, Row, over_seeds
 from tfmeta.reporting.table import Table
+from tfmeta.settings import Settings
 
 _METHODS = {
     "erm": "ERM",
@@ -20,21 +21,37 @@ _METHODS = {
     "arm_bn": "ARM-BN",
     "arm_ll": "ARM-LL",
 }
-MNIST, FEMNIST = (
-    {name: Row(f"{name}_{data}", label) for name, label in _METHODS.items()} for data in ("rotated_mnist", "femnist")
-)
-ABLATIONS = {"arm_cml": "context_ablation", "arm_bn": "bn_adaptation", "arm_ll": "loss_ablation"}
-FULL_WIDTH = Row("default_arm_cml", "ARM-CML, full width, no stream prior")
-MNIST_ROWS, FEMNIST_ROWS = (*MNIST.values(), FULL_WIDTH), tuple(FEMNIST.values())
-PLOTTED = (MNIST["erm"], MNIST["arm_cml"], MNIST["arm_bn"], MNIST["arm_ll"], FULL_WIDTH)
+_OTHERS = {"ttt": "TTT", "qfedavg": "q-FedAvg"}
 
-# Worst-group and average accuracy after 200 epochs.
+
+def _rows(data: str, methods: Iterable[str]) -> dict[str, Row]:
+    return {name: Row(f"{name}_{data}", (_METHODS | _OTHERS)[name]) for name in methods}
+
+
+MNIST, FEMNIST = _rows("rotated_mnist", [*_METHODS, "ttt"]), _rows("femnist", _METHODS | _OTHERS)
+_ON_CORRUPTIONS = ("erm", "drnn", "bn_adaptation", "arm_cml", "arm_bn", "arm_ll")
+CIFAR, TINY = _rows("cifar10_c", _ON_CORRUPTIONS), _rows("tiny_imagenet_c", _ON_CORRUPTIONS)
+ABLATIONS = {"arm_cml": "context_ablation", "arm_bn": "bn_adaptation", "arm_ll": "loss_ablation"}
+FULL_WIDTH = Row("default_arm_cml", "ARM-CML")
+LEARNED = Row("arm_cml_learned_groups", "ARM-CML, learned groups")
+PLOTTED = (MNIST["erm"], MNIST["arm_cml"], MNIST["arm_bn"], MNIST["arm_ll"])
+
+# Worst-group and average accuracy.
 _PUBLISHED = {
     ("rotated_mnist", MNIST["erm"].name): (0.743, 0.936),
+    ("rotated_mnist", MNIST["ttt"].name): (0.811, 0.954),
+    ("rotated_mnist", LEARNED.name): (0.817, 0.952),
     ("rotated_mnist", MNIST["arm_cml"].name): (0.880, 0.963),
     ("rotated_mnist", FULL_WIDTH.name): (0.880, 0.963),
     ("femnist", FEMNIST["erm"].name): (0.624, 0.791),
     ("femnist", FEMNIST["arm_cml"].name): (0.709, 0.864),
+    ("tiny_imagenet_c", TINY["erm"].name): (0.203, 0.419),
+    ("tiny_imagenet_c", TINY["arm_cml"].name): (0.291, 0.433),
+}
+_SOURCES = {
+    "rotated_mnist": "for 128 filters and 200 epochs. ARM-CML's on the true groups are second-hand.",
+    "femnist": "second-hand, for 128 filters, 200 epochs and another sample of writers.",
+    "tiny_imagenet_c": "second-hand, for ResNet-50, 50 epochs and the whole of Tiny ImageNet.",
 }
 _SUMMARIES = {"worst": "worst group", "all": "average"}
 _BANDS = "Bands: standard error over seeds, or for one seed 95% over images."
@@ -50,15 +67,26 @@ def table(rows: Sequence[Row], records: Records) -> Table:
     lines = []
     for row in rows:
         if runs := records.runs(row):
-            settings, own = next(iter(runs.values())).read_config().settings, numbers[numbers["row"] == row.name]
+            config, own = next(iter(runs.values())).read_config(), numbers[numbers["row"] == row.name]
             cells = {title: _cell(own[own["group"] == group].iloc[0]) for group, title in _SUMMARIES.items()}
-            budget = {"network": settings.backbone, "filters": settings.filters, "steps": settings.steps}
-            lines.append({"method": row.label, **cells, **budget, "seeds": len(runs)})
-    note = (
-        f"{_protocol(scores)} ± is the standard error over seeds. In brackets are the published figures, for 128 "
-        "filters and 200 epochs: ERM's on rotated MNIST from the appendix, the others second-hand."
-    )
+            lines.append({"method": row.label, **cells, **_budget(config.settings), "seeds": len(runs)})
+    name = scores["dataset"].iloc[0]
+    counts = config.data[name]["training_groups"]
+    note = f"{_protocol(scores)} Training has {sum(counts.values()):,} images in {len(counts)} groups."
+    note += " ± is the standard error over seeds." * bool(numbers["seeds"].max() > 1)
+    if "origin" in scores:
+        note += f" The corrupted test images are {scores['origin'].iloc[0]}."
+    if config.settings.pretrained:
+        note += " The network's pretraining on ImageNet saw these classes."
+    if numbers["published"].notna().any():
+        note += f" In brackets are the published figures, {_SOURCES[name]}"
     return Table(pd.DataFrame(lines), numbers, note + records.missing(rows))
+
+
+def _budget(settings: Settings) -> dict[str, object]:
+    filters = f", {settings.filters} filters" * settings.backbone.startswith("convnet")
+    batches = f"{settings.tasks} x {settings.batch_size}"
+    return {"network": settings.backbone + filters, "steps": settings.steps, "images a step": batches}
 
 
 def groups(records: Records) -> Plot:

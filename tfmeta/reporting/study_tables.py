@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from tfmeta.methods import METHODS
 from tfmeta.reporting import study
 from tfmeta.reporting.records import Records, Row, over_seeds
 from tfmeta.reporting.table import Table, with_spread
@@ -96,7 +97,7 @@ def _single_runs(records: Records, published: Mapping[Row, Mapping[str, float | 
         if run.finished:
             settings, cost = run.read_config().settings, json.loads(run.training.read_text())
             budget = {"steps": settings.steps, "tasks": settings.tasks, "minutes": round(cost["seconds"] / 60, 1)}
-            budget["inner steps"] = 0 if settings.model == "protonet" else settings.inner_steps
+            budget["inner steps"] = settings.inner_steps * METHODS[settings.model].has_inner_loop
             for score in scores[scores["row"] == row.name].to_dict("records"):
                 if score["dataset"] in settings.train:
                     lines.append(
