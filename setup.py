@@ -7,12 +7,15 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 EXTRAS = {
     "frost": ["imagecorruptions-imaug>=1.1.5"],  # for its photographs
+    "onnx": ["tf2onnx>=1.17"],
     "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors"],  # fails beside Keras 3.16
 }
 TEST_TOOLS = [
     "pytest>=8",
     "hypothesis>=6.100",
     "psutil",
+    "onnxruntime",
+    "ai-edge-litert",
     "pytest-xdist",
     "ruff~=0.17.0",
     "mypy~=2.5.0",
@@ -30,7 +33,7 @@ setup(
     # An installed package carries flags/ inside it, so that tfmeta.reproduce works anywhere.
     packages=[*find_packages(include=["tfmeta*"]), "tfmeta.flags"],
     package_dir={"tfmeta.flags": "flags"},
-    package_data={"tfmeta.flags": ["*.cfg"]},
+    package_data={"tfmeta.flags": ["*.cfg"], "tfmeta": ["bundled/*"]},
     install_requires=[
         "tensorflow>=2.22,<2.23",
         "keras>=3.15,<3.17",
@@ -46,6 +49,7 @@ setup(
         "loky>=3.5",
         "matplotlib>=3.10,<4",
         "pandas>=3,<4",
+        "pi-heif>=1",
         "pillow>=11.3",
         "platformdirs>=4",
         "requests>=2.31",

@@ -24,6 +24,13 @@ REGULARIZED = {"beta": 1e-4, "l1": 1e-5, "dropout": 0.05, "weight_decay": 1e-5}
 CASES = {model: {"model": model} for model in METHODS} | {
     "qfedavg": {"model": "qfedavg", "learning_rate": 1.0, "inner_rate": 0.1},
     "protonet_support": {"model": "protonet", "norm": "support"},
+    "protonet_recipe": {
+        "model": "protonet",
+        "cosine": True,
+        "optimizer": "muon",
+        "augment": ("jitter",),
+        "growth": 1.5,
+    },
     "anil_regularized": {"model": "anil", "pool": 4, **REGULARIZED},
     "maml_running_regularized": {"model": "maml", "norm": "running", **REGULARIZED},
     "arm_cml_regularized": {"model": "arm_cml", **REGULARIZED},

@@ -42,6 +42,11 @@ def define_data_dir() -> None:
     )
 
 
+def define_model() -> None:
+    flags.DEFINE_string("run_dir", None, "A finished run, or a saved classifier. Default: the bundled model.")
+    flags.DEFINE_string("backbone", None, "Instead, a pretrained KerasHub preset, such as hf://facebook/dinov2-small.")
+
+
 def data_dir() -> Path:
     from tfmeta.data.release import default_data_dir
 

@@ -2,7 +2,8 @@
 
     python -m tfmeta.evaluate --run_dir=runs/NAME --test=mini_imagenet --shift=shear,scale
 
-What is not given stays as it was in the run. The run folder is not changed.
+Without --run_dir it tests the bundled model. What is not given stays as it was in the run.
+The run folder is not changed.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from tfmeta.errors import InputError
 from tfmeta.settings import FLAGS
 
 _STREAMS = 20
-_RUN_DIR = flags.DEFINE_string("run_dir", None, "The folder of a finished run.")
+cli.define_model()
 _OUT = flags.DEFINE_string("out", None, "A CSV file to write, laid out as metrics.csv. Other tables go beside it.")
 cli.define_data_dir()
 cli.define_setting("test", "Test sets: names, folder:PATH or tfds:NAME.")
@@ -38,20 +39,18 @@ for _name in ("stream_prior", "stream_memory"):
 
 def main(_: Sequence[str]) -> None:
     process.tune()
-    from tfmeta.engine.jobs import evaluate_run
+    from tfmeta.engine.jobs import choose_model, evaluate_model
     from tfmeta.reporting.terminal import describe
-    from tfmeta.run_folder import RunFolder, write_csv
+    from tfmeta.run_folder import write_csv
 
-    if not _RUN_DIR.value:
-        raise InputError("Give --run_dir, the folder that tfmeta.run printed.")
-    folder = RunFolder(Path(_RUN_DIR.value).expanduser())
+    config, folder = choose_model(flags.FLAGS.run_dir, flags.FLAGS.backbone)
     out = Path(_OUT.value).expanduser() if _OUT.value else None
-    if out and (out.is_dir() or out.resolve() in [file.resolve() for file in folder.files]):
+    if out and (out.is_dir() or (folder and out.resolve() in [file.resolve() for file in folder.files])):
         raise InputError(f"--out={out} is a folder, or one of the run's own files. Name a new CSV file.")
     given = {"shift": (), "streams": _STREAMS} | cli.given()
     if "query" in given:
         given["test_query"] = given["query"]
-    tables = evaluate_run(folder, given, cli.data_dir())
+    tables = evaluate_model(config, folder, given, cli.data_dir())
     print(describe(tables))
     if out:
         for name, table in tables.items():

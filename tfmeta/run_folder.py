@@ -21,6 +21,8 @@ from tfmeta.errors import InputError
 from tfmeta.settings import Settings, as_text
 
 FORMAT_VERSION = 1
+BUNDLED = Path(__file__).with_name("bundled")
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*\Z)")  # a signed number is none
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "numpy", "pillow")
 
 
@@ -42,6 +44,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.npz"
         self.tensorboard = path / "tensorboard"
         self.model = path / "model.keras"
+        self.adapted = path / "adapted.npz"  # only from `Classifier.save`
         self.history = path / "history.csv"
         self.training = path / "training.json"
         self.vae = path / "vae.npz"  # with --learn_groups, as are the next two
@@ -159,4 +162,4 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 
 def _not_a_formula(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

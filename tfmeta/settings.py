@@ -42,6 +42,12 @@ class Settings:
         "the default if --tasks is given, each task has its own.",
         within=(0, 10_000),
     )
+    take_turns: bool = _field(False, "Each image of a training episode is the support once, at no more embedding.")
+    augment: Names = _field(
+        (),
+        "Vary the training images: jitter warps each a little; mirror and invert make new classes of old ones.",
+        choices=("jitter", "mirror", "invert"),
+    )
     batch_size: int = _field(50, "ARM: images in one group's batch.", within=(1, 100_000))
     sampler: str = _field(
         "groups", "ARM: how training batches are drawn.", choices=("groups", "upweighted", "shuffled")
@@ -49,8 +55,8 @@ class Settings:
 
     steps: int = _field(2000, "Training steps.", within=(0, 10_000_000))
     seed: int = _field(0, "The one seed, for weights, tasks and noise.", within=(0, 2**31 - 1))
-    optimizer: str = _field("adam", "The outer optimizer.", choices=("adam", "sgd"))
-    momentum: float = _field(0.9, "The momentum of sgd.", within=(0, 0.999))
+    optimizer: str = _field("adam", "The outer optimizer.", choices=("adam", "sgd", "muon"))
+    momentum: float = _field(0.9, "The momentum of sgd and muon.", within=(0, 0.999))
     learning_rate: float = _field(0.01, "The optimizer's peak rate.", within=(1e-12, 1e3))
     schedule: str = _field("cosine", "How the rate changes over --steps.", choices=("cosine", "constant"))
     eval_every: int = _field(250, "Steps between validations; 0 for none.", within=(0, 10_000_000))
@@ -63,9 +69,11 @@ class Settings:
         "scratch, or a pretrained KerasHub preset such as hf://timm/resnet18.a1_in1k.",
     )
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
+    growth: float = _field(1.0, "Each block of conv4 has this many times the filters of the one before.", within=(1, 4))
     standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
     keep_map: bool = _field(False, "Leave out conv4's last pooling, so that features keep their layout.")
     unit_features: bool = _field(False, "Scale each feature vector to a fixed length.")
+    cosine: bool = _field(False, "protonet compares by cosine, at a learned temperature; conv4 ends without ReLU.")
     norm: str = _field(
         "running", "Whose batch-norm moments a task uses.", choices=("running", "support", "transductive")
     )

@@ -24,6 +24,7 @@ Loader = Callable[[Path, Shape], ImageSet]
 BY_CLASS: dict[str, Loader] = {
     "glyphs": glyphs.load,
     "omniglot": omniglot.load,
+    "omniglot_lake": omniglot.load_lakes_split,
     "gtsrb": traffic.load_gtsrb,
     "tsrd": traffic.load_tsrd,
     "traffic": traffic.load_traffic,
@@ -38,7 +39,9 @@ BY_GROUP: dict[str, Loader] = {
     "cifar10_c": cifar10.load_corrupted,
     "tiny_imagenet_c": tiny_imagenet.load_corrupted,
 }
-USERS_OWN = ("folder:", "tfds:")  # sets without a published split
+BRIGHT_INK = ("glyphs", "omniglot", "omniglot_lake", "rotated_mnist", "femnist")
+ARRAYS = "arrays"  # a set that the Python API was given
+USERS_OWN = ("folder:", "tfds:", ARRAYS)  # sets without a published split
 _LEARN = "add --learn_groups=12."
 
 
@@ -59,6 +62,8 @@ def load_all(
 
 
 def _check(name: str, by_group: bool, needs_groups: bool) -> None:
+    if name.startswith(ARRAYS):
+        raise InputError(f"{name} stands for images that were given in Python. Name a data set or folder:PATH instead.")
     grouped, others = [*BY_GROUP, "folder:PATH"], [*BY_CLASS, "folder:PATH", "tfds:NAME"]
     valid = list(dict.fromkeys(grouped + others * (not needs_groups))) if by_group else others
     if name in valid or name.startswith("folder:" if by_group and needs_groups else USERS_OWN):

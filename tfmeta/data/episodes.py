@@ -1,13 +1,14 @@
 """Few-shot episodes. Each is a pure function of (seed, stream, index), and is chosen without touching pixels."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfmeta.data.image_set import SPLITS, ImageSet
+from tfmeta.data.new_classes import as_new_classes
 from tfmeta.data.task import Batch, Task
 from tfmeta.errors import InputError
 
@@ -80,7 +81,17 @@ class Mixture:
     choice of those classes. A shared backbone then meets many more pairs of classes for the same images.
     """
 
-    def __init__(self, sets: Sequence[ImageSet], episode: Episode, tasks: int, pool: int, seed: int) -> None:
+    def __init__(
+        self,
+        sets: Sequence[ImageSet],
+        episode: Episode,
+        tasks: int,
+        pool: int,
+        seed: int,
+        augment: Collection[str] = (),
+        take_turns: bool = False,
+    ) -> None:
+        self._augment, self._take_turns = augment, take_turns
         self.episode, self._tasks, self._pool, self._seed = episode, tasks, pool, seed
         self._samplers = [
             EpisodeSampler(data, episode._replace(way=pool or episode.way), seed, "train") for data in sets
@@ -92,10 +103,22 @@ class Mixture:
         turns = indices % len(self._samplers)
         parts = [s.data.images(s.positions(indices[turns == turn])) for turn, s in enumerate(self._samplers)]
         images = np.concatenate(parts)
+        way, shot, query = self._samplers[0].episode
+        classes = np.hstack([np.arange(len(images) * way).reshape(-1, way).repeat(each, 1) for each in (shot, query)])
+        images = as_new_classes(images, classes, self._augment, np.random.default_rng([self._seed, step, 1]))
         positions = np.arange(images.shape[0] * images.shape[1]).reshape(images.shape[:2])
         if self._pool:
             positions = self._choose_classes(positions, step)
+        if self._take_turns:
+            positions = self._in_turns(positions)
         return Batch(images.reshape(-1, *images.shape[2:]), self.episode.task(positions))
+
+    def _in_turns(self, positions: np.ndarray) -> np.ndarray:
+        """Each task several times over, with other images of its classes as the support."""
+        way, shot, query = self.episode
+        by_class = np.dstack([side.reshape(len(positions), way, -1) for side in np.split(positions, [way * shot], 1)])
+        turns = np.vstack([np.roll(by_class, -start, 2) for start in range(0, query + 1, shot)])
+        return np.hstack([side.reshape(len(turns), -1) for side in np.split(turns, [shot], 2)])
 
     def _choose_classes(self, pools: np.ndarray, step: int) -> np.ndarray:
         random = np.random.default_rng([self._seed, step])
@@ -110,7 +133,8 @@ class Mixture:
         random, count = np.random.default_rng(self._seed), _CALIBRATION_BATCHES * _CALIBRATION_BATCH
         each = count // len(self._samplers) + 1
         parts = np.stack([s.data.images(random.integers(len(s.data.index), size=each)) for s in self._samplers], 1)
-        return np.split(parts.reshape(-1, *parts.shape[2:])[:count], _CALIBRATION_BATCHES)
+        images = as_new_classes(parts.reshape(-1, *parts.shape[2:])[:count], np.arange(count), self._augment, random)
+        return np.split(images, _CALIBRATION_BATCHES)
 
     def example(self) -> np.ndarray:
         """The first task's images [columns, rows, H, W, C], a class to a column, with its support on top."""

@@ -40,7 +40,7 @@ def read(root: Path, files: Iterable[Path], pattern: str) -> Iterator[tuple[str,
             yield from _read_archive(file, pattern)
         else:
             _check_size(str(file), file.stat().st_size)
-            yield _printable(file.relative_to(root).as_posix()), file.read_bytes()
+            yield printable(file.relative_to(root).as_posix()), file.read_bytes()
 
 
 def _read_archive(file: Path, pattern: str) -> Iterator[tuple[str, bytes]]:
@@ -56,7 +56,7 @@ def _read_archive(file: Path, pattern: str) -> Iterator[tuple[str, bytes]]:
                 for member in tape:
                     if not member.isdir() and _wanted(member.name, pattern) and (stream := tape.extractfile(member)):
                         _check_size(f"{member.name} in {file.name}", member.size)
-                        yield _printable(member.name), stream.read()
+                        yield printable(member.name), stream.read()
                 # tarfile takes a cut or damaged header for the end. A whole archive ends in zeros.
                 if set(tape.fileobj.read(2**20)) != {0}:  # type: ignore[call-arg]
                     raise tarfile.ReadError("it has no end marker")
@@ -70,7 +70,7 @@ def _wanted(path: str, pattern: str) -> bool:
     return bool(re.search(pattern, path)) and not _CLUTTER.search(path)
 
 
-def _printable(path: str) -> str:
+def printable(path: str) -> str:
     """Escapes the bytes of a name that is not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 

@@ -29,7 +29,7 @@ def load(path: str, shape: Shape, by_group: bool = False) -> ImageSet:
         raise InputError(f"folder:{path} holds no images. It needs one folder of images for each class.")
 
     folder = index["path"].str.rpartition("/")[0]
-    places = _places(set(folder))
+    places = places_of(set(folder))
     if not places:
         raise InputError(f"folder:{path} has no class folders. It needs a folder of images for each of 2 or more.")
     placed = folder.isin(places)
@@ -63,7 +63,7 @@ def complete_splits(data: ImageSet, held_out: str = "label") -> ImageSet:
     return data.with_index(index)
 
 
-def _places(folders: set[str]) -> dict[str, tuple[str, str]]:
+def places_of(folders: set[str]) -> dict[str, tuple[str, str]]:
     """The split and class of each folder of images. A class is the topmost folder that holds images."""
     below = _below_common_folder(folders)
     named = {folder: _SPLIT_NAMES.get(parts[0].lower()) for folder, parts in below.items()}

@@ -32,6 +32,23 @@ _TEST = (
     *("Kannada", "Keble", "Malayalam", "Manipuri", "Mongolian", "Old_Church_Slavonic_(Cyrillic)"),
     *("Oriya", "Sylheti", "Syriac_(Serto)", "Tengwar", "Tibetan", "ULOG"),
 )
+_ALSO_IN_EVALUATION = (
+    "Angelic",
+    "Atemayar_Qelisayer",
+    "Atlantean",
+    "Aurek-Besh",
+    "Avesta",
+    "Ge_ez",
+    "Glagolitic",
+    "Gurmukhi",
+)
+
+
+def load_lakes_split(data_dir: Path, shape: Shape) -> ImageSet:
+    """The test split is all 20 alphabets of images_evaluation."""
+    data = load(data_dir, shape)
+    is_test = data.index["label"].str.partition("/")[0].isin(_ALSO_IN_EVALUATION)
+    return ImageSet("omniglot_lake", data.pixels, data.index.assign(split=data.index["split"].mask(is_test, "test")))
 
 
 def load(data_dir: Path, shape: Shape) -> ImageSet:

@@ -41,15 +41,19 @@ def shifted(images: np.ndarray, shift: str, level: float) -> np.ndarray:
     return corrupt(images, shift, int(level), [zlib.crc32(images.tobytes())], workers=1)
 
 
+def backgrounds(images: np.ndarray) -> np.ndarray:
+    """The median of each image's border: [N, H, W, C] -> [N, C]."""
+    return np.median(np.hstack([images[:, 0], images[:, -1], images[:, 1:-1, 0], images[:, 1:-1, -1]]), 1)
+
+
 def _warped(images: np.ndarray, shift: str, level: float) -> np.ndarray:
-    """Warps bilinearly. An image's background is the median of its border."""
+    """Warps bilinearly."""
     count, size, _, channels = images.shape
     centre = (size - 1) / 2
     where = np.array(SHIFTS[shift].inverse(level)) @ (np.indices((size, size)).reshape(2, -1) - centre) + centre
     low = np.floor(where).astype(int)
-    border = np.concatenate([images[:, 0], images[:, -1], images[:, 1:-1, 0], images[:, 1:-1, -1]], 1)
     # All the images share one warp, so put the batch last and move whole rows. The last row is the background.
-    rows = np.hstack([images.reshape(count, -1, channels), np.median(border, 1, keepdims=True)], dtype=np.float32)
+    rows = np.hstack([images.reshape(count, -1, channels), backgrounds(images)[:, None]], dtype=np.float32)
     rows = np.ascontiguousarray(rows.transpose(1, 0, 2))
     warped = np.zeros_like(rows[:-1])
     for offset in np.ndindex(2, 2):

@@ -13,9 +13,9 @@ import pandas as pd
 from tfmeta.atomic import replacing
 from tfmeta.engine.plan import Plan, plan_tests
 from tfmeta.errors import InputError
-from tfmeta.methods import METHODS, build_learner
+from tfmeta.methods import METHODS, build_learner, settings_for
 from tfmeta.process import load_tensorflow
-from tfmeta.run_folder import RunFolder, write_csv, write_json
+from tfmeta.run_folder import BUNDLED, Config, RunFolder, write_csv, write_json
 from tfmeta.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from tfmeta.methods.learner import Learner
 
 
-def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False) -> None:
+def complete_run(
+    plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False, network: Any = None
+) -> None:
     """Starts the planned run, resumes it, or finds it finished. `wait` waits for another process that is at it."""
     folder.check_holds(plan.config)
     if folder.finished:
@@ -33,34 +35,51 @@ def complete_run(plan: Plan, folder: RunFolder, show_progress: bool = True, wait
         if not folder.config.exists():
             folder.write_config(plan.config)
         if not folder.finished:
-            _train_and_test(plan, folder, show_progress)
+            _train_and_test(plan, folder, show_progress, network)
+
+
+def choose_model(run_dir: str | os.PathLike | None, preset: str | None) -> tuple[Config, RunFolder | None]:
+    """A run's model, a ProtoNet on a pretrained backbone as it is, or else the bundled model."""
+    if not preset:
+        folder = RunFolder(Path(run_dir).expanduser() if run_dir else BUNDLED)
+        return folder.read_trained(), folder
+    settings = settings_for(backbone=preset, steps=0, test=Settings.train)
+    if run_dir or not settings.pretrained:
+        raise InputError("Give either a run folder, or a pretrained backbone such as hf://facebook/dinov2-small.")
+    return Config(settings, {}, {}, []), None
 
 
 def evaluate_run(folder: RunFolder, given: Mapping[str, Any], data_dir: Path) -> dict[str, pd.DataFrame]:
-    """Tests a run's selected weights, with the given settings in place of its own."""
-    settings, tests = plan_tests(folder.read_trained(), given, data_dir)
+    return evaluate_model(folder.read_trained(), folder, given, data_dir)
+
+
+def evaluate_model(
+    config: Config, folder: RunFolder | None, given: Mapping[str, Any], data_dir: Path
+) -> dict[str, pd.DataFrame]:
+    """Tests a model, with the given settings in place of its own."""
+    settings, tests = plan_tests(config, given, data_dir)
     evaluator = evaluator_of(load_learner(folder, settings))
-    if settings.learn_groups:
+    if folder and settings.learn_groups:
         from tfmeta.engine.learned_groups import group_tests
 
         tests = group_tests(tests, settings, folder)
     return evaluator.report(tests)
 
 
-def load_learner(folder: RunFolder, settings: Settings, network: Any = None) -> "Learner":
+def load_learner(folder: RunFolder | None, settings: Settings, network: Any = None) -> "Learner":
     load_tensorflow()
     learner = build_learner(settings, network)
-    try:
-        learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
-    except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{folder.model} is damaged, or does not belong to {folder.config}.") from error
+    if folder:
+        try:
+            learner.load_weights(folder.model)  # arrays only: nothing in the file decides what is built
+        except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
+            raise InputError(f"{folder.model} is damaged, or does not belong to {folder.config}.") from error
     return learner
 
 
 def build_evaluator(settings: Settings, network: Any = None) -> "Evaluator":
     """With a new learner in it."""
-    load_tensorflow()
-    return evaluator_of(build_learner(settings, network))
+    return evaluator_of(load_learner(None, settings, network))
 
 
 def evaluator_of(learner: "Learner") -> "Evaluator":
@@ -70,9 +89,9 @@ def evaluator_of(learner: "Learner") -> "Evaluator":
     return (GroupEvaluator if METHODS[learner.settings.model].by_group else EpisodeEvaluator)(learner)
 
 
-def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool) -> None:
+def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool, network: Any) -> None:
     settings = plan.config.settings
-    evaluator = build_evaluator(settings)
+    evaluator = build_evaluator(settings, network)
     from tfmeta.engine.board import Board
     from tfmeta.engine.learned_groups import learn_groups
     from tfmeta.engine.trainer import Trainer

@@ -27,10 +27,11 @@ class Plan:
     tests: Tests
 
 
-def plan_run(given: Mapping[str, Any], data_dir: Path) -> Plan:
-    settings = settings_for(**given)
+def plan_run(given: Mapping[str, Any], data_dir: Path, in_memory: Mapping[str, ImageSet] | None = None) -> Plan:
+    settings, in_memory = settings_for(**given), in_memory or {}
     protocol = protocol_of(settings)
-    loaded = _load(settings, settings.train + settings.test, data_dir)
+    names = (name for name in settings.train + settings.test if name not in in_memory)
+    loaded = {**in_memory, **_load(settings, names, data_dir)}
     sets = _distinct(loaded[name] for name in settings.train)
     tested = _distinct(loaded[name] for name in settings.test) or sets
     class_names, seen = protocol.class_names(sets), _seen(sets, protocol)

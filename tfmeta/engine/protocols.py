@@ -32,7 +32,9 @@ class Episodes:
         if "query" not in given:
             settings = dataclasses.replace(settings, query=_queries_that_fit(sets, settings.shot, settings.query))
         episode = Episode(settings.way, settings.shot, settings.query)
-        return settings, Mixture(sets, episode, settings.tasks, settings.pool, settings.seed)
+        return settings, Mixture(
+            sets, episode, settings.tasks, settings.pool, settings.seed, settings.augment, settings.take_turns
+        )
 
     def fit_testing(self, settings: Settings, sets: Sequence[ImageSet], given: Collection[str]) -> Settings:
         if "test_query" in given:

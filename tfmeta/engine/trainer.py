@@ -21,9 +21,12 @@ from tfmeta.engine.optimizers import optimizer_for
 from tfmeta.engine.plan import Tests
 from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
+from tfmeta.nets.jitter import jitter
+from tfmeta.nets.noise import subseed
 
 LOG_EVERY = 50  # or a tenth of a short run
 CHECKPOINT_EVERY = 500  # when there is no validation
+_JITTER = 2**30  # a subseed that no task has
 
 
 class Trainer:
@@ -88,6 +91,8 @@ class Trainer:
         return figures
 
     def _step(self, batch: Batch, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        if "jitter" in self.settings.augment:
+            batch = batch._replace(images=jitter(batch.images, subseed(seed, _JITTER)))
         gradients, figures = self._gradient(batch, seed)
         self._update(gradients)
         return figures | {"gradient_norm": tf.linalg.global_norm(gradients)}

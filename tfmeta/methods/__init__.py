@@ -35,7 +35,7 @@ _BY_DATA: dict[tuple[str, ...], dict[str, Any]] = {
     ("cifar10_c",): _COLOUR | {"image_size": 32},
     ("tiny_imagenet_c",): _COLOUR | {"image_size": 64},
 }
-_PRETRAINED = {"color": True, "image_size": 224, "learning_rate": 1e-4, "unit_features": True}
+_PRETRAINED = {"color": True, "image_size": 224, "learning_rate": 1e-4, "cosine": True}
 MAX_PIXELS_PER_STEP = 2**27
 
 METHODS = {
@@ -51,7 +51,7 @@ METHODS = {
     "arm_ll": Method("arm_ll:ARMLL", _ARM | {"inner_steps": 1, "inner_rate": 0.1}, by_group=True, milliseconds=1.7),
     "ttt": Method(
         "ttt:TTT",
-        _GROUPS | {"sampler": "shuffled", "inner_steps": 1, "inner_rate": 0.1},
+        _GROUPS | {"sampler": "shuffled", "inner_steps": 1, "inner_rate": 0.03},
         by_group=True,
         milliseconds=0.8,
     ),
@@ -102,6 +102,8 @@ def check_suits_model(settings: Settings) -> None:
             raise unknown_name(f"--backbone for {settings.model}:", settings.backbone, names)
         if unsuited := [name for name in ("beta", "l1", "dropout") if getattr(settings, name)]:
             raise InputError(f"--{unsuited[0]} is for the built-in backbones: {', '.join(built_in)}.")
+    if method.by_group and set(settings.augment) - {"jitter"}:
+        raise InputError(f"--augment=mirror and invert make new classes, but {settings.model}'s classes are fixed.")
     if settings.learn_groups and not method.by_group:
         raise InputError(f"--learn_groups is for models that adapt to groups, not for {settings.model}.")
     if settings.model == "qfedavg" and not 1 <= settings.inner_steps <= settings.batch_size:

@@ -58,6 +58,9 @@ class FewShotLearner(Learner):
             return query
         return self._run_backbone(state, query, _QUERY, own_moments=self.settings.norm == "transductive")[0]
 
+    def label(self, state: State, images: tf.Tensor) -> tf.Tensor:
+        return super().label(state | {"fused": True}, images)
+
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
         weights = self.backbone.draw()
         self.backbone.store_moments([self.backbone.apply(weights, images, fused=True)[1] for images in batches])
@@ -65,4 +68,4 @@ class FewShotLearner(Learner):
     def _run_backbone(self, state: State, images: tf.Tensor, noise: int, own_moments: bool) -> tuple[tf.Tensor, list]:
         moments = None if own_moments else state["moments"]
         seed = subseed(state.get("seed"), noise)
-        return self.backbone.apply(state["body"], images, moments, seed, fused=not self.per_task)
+        return self.backbone.apply(state["body"], images, moments, seed, fused=state.get("fused", not self.per_task))

@@ -123,6 +123,10 @@ class Learner(keras.Model):
             else function
         )
 
+    def label(self, state: State, images: tf.Tensor) -> tf.Tensor:
+        """Logits for images, where no derivative is wanted."""
+        return self.classify(state, self.embed(state, images))
+
     def solve(self, state: State, task: Task) -> tf.Tensor:
         """The query logits of one embedded task."""
         return self.classify(self.adapt(state, task.support, task.support_labels), task.query)

@@ -4,6 +4,7 @@ A block pools before its shift and ReLU, with which pooling commutes, so that th
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import keras
@@ -22,14 +23,14 @@ _WORTH_COMPILING = 32  # images in a batch
 
 class Conv4(ConvStack):
     def __init__(self, settings: Settings) -> None:
-        inputs = [settings.channels, *[settings.filters] * 3]
+        widths = [settings.channels, *(round(settings.filters * settings.growth**block) for block in range(4))]
         seeds = np.random.default_rng(settings.seed).integers(2**31, size=4).tolist()
-        shapes = [(3, 3, channels, settings.filters) for channels in inputs]
+        shapes = [(3, 3, *pair) for pair in itertools.pairwise(widths)]
         super().__init__(
             settings, map(lambda seed, shape: keras.initializers.GlorotUniform(seed)(shape), seeds, shapes)
         )
         side = settings.image_size // (8 if settings.keep_map else 16)
-        self.width = side**2 * settings.filters
+        self.width = side**2 * widths[-1]
         self._scale = settings.image_size // 16 / side  # so that a larger map does not mean larger distances
 
     def apply(
@@ -53,6 +54,7 @@ class Conv4(ConvStack):
                 x, block_moments = _folded_block(block_weights, x, known, fused)
             else:
                 x, block_moments = _block(block_weights, x, known, fused, index < 3 or not self.settings.keep_map)
+                x = x if index == 3 and self.settings.cosine else tf.nn.relu(x)
             x = dropout(x, self.settings.dropout, seed, index)
             used.append(block_moments)
         x = norm.unit_scale(x) if self.settings.unit_features else x
@@ -73,11 +75,11 @@ def _block(
         y = convolve(x, kernel)
         if fused:
             y, moments = norm.fused_batch_norm(y, gamma, beta)
-            return tf.nn.relu(shrink(y)), moments
+            return shrink(y), moments
         moments = norm.moments_of(y)
         scale, shift = norm.scale_and_shift(moments, gamma, beta)
         y *= scale
-    return tf.nn.relu(tf.nn.bias_add(shrink(y), shift)), moments
+    return tf.nn.bias_add(shrink(y), shift), moments
 
 
 def _folded_block(

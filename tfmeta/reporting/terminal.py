@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from tfmeta.data.image_set import SPLITS
 
+NO_LABEL = "(none of these)"
 _MOST_ROWS = 20  # with more, only the summaries are printed
 
 
@@ -16,6 +17,14 @@ def describe(tables: Mapping[str, pd.DataFrame]) -> str:
         return _episodes(tables["metrics"], tables.get("inner_steps"))
     text = _groups(tables["metrics"], tables.get("unadapted"))
     return f"{text}\n\n{_streaming(tables['streaming'])}" if "streaming" in tables else text
+
+
+def describe_labels(labels: pd.DataFrame, counts_only: bool) -> str:
+    labels = labels.assign(label=labels["label"].fillna(NO_LABEL))
+    if counts_only:
+        labels = labels.groupby("label")["probability"].agg(images="size", mean_probability="mean").reset_index()
+    cells = labels.map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
+    return tabulate(cells, headers="keys", showindex=False, disable_numparse=True)
 
 
 def _episodes(metrics: pd.DataFrame, stages: pd.DataFrame | None) -> str:

@@ -1,0 +1,60 @@
+"""The options behind the better recipes."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfmeta.data.episodes import Episode, Mixture
+from tfmeta.engine.optimizers import optimizer_for
+from tfmeta.methods import build_learner, settings_for
+from tfmeta.nets.jitter import jitter
+
+
+def test_every_image_takes_one_turn_as_support_in_its_own_class(glyphs):
+    _, tasks, _ = Mixture([glyphs], Episode(3, 1, 2), 1, 0, 0, take_turns=True).batch(0)
+    classes = np.array([0, 1, 2, 0, 0, 1, 1, 2, 2])
+    assert sorted(tasks.support.ravel()) == list(range(9))
+    assert (np.sort(np.hstack([tasks.support, tasks.query])) == np.arange(9)).all()
+    assert (classes[tasks.support] == tasks.support_labels.argmax(-1)).all()
+    assert (classes[tasks.query] == tasks.query_labels.argmax(-1)).all()
+
+
+def test_a_class_is_mirrored_and_inverted_as_a_whole(glyphs):
+    plain, changed = (Mixture([glyphs], Episode(150, 1, 2), 1, 0, 0, a).example() for a in ((), ("mirror", "invert")))
+    used = set()
+    for before, after in zip(plain, changed, strict=True):
+        turns = [np.rot90(side, count, (1, 2)) for side in (before, before[:, ::-1]) for count in range(4)]
+        used.add([(form == after).all() for form in (*turns, *(255 - turn for turn in turns))].index(True))
+    assert len(used) == 16
+
+
+def test_jitter_stays_within_a_third_of_a_radian_and_a_quarter_of_the_size():
+    rows, columns = np.indices((28, 28), np.float32)
+    warped = jitter(tf.constant(np.stack([np.dstack([columns, rows])] * 500)), tf.constant([0, 0])).numpy()
+    across, down = warped[:, 14, 15] - warped[:, 14, 14], warped[:, 15, 14] - warped[:, 14, 14]
+    rotation = np.arctan2(across[:, 1], across[:, 0])
+    shear = np.arctan2(down[:, 0], down[:, 1]) + rotation
+    for values, limit in ((rotation, 0.3), (shear, 0.3), (np.log(np.hypot(*across.T)), np.log(1.25))):
+        assert limit / 2 < np.abs(values).max() < limit
+
+
+def test_cosine_logits_are_scaled_cosines_to_the_mean_direction():
+    learner = build_learner(settings_for(cosine=True, filters=4, growth=2))
+    images = np.random.default_rng(0).integers(0, 256, (5, 28, 28, 1), np.uint8)
+    features = learner.embed(learner.start(), images).numpy()
+    assert features.shape == (5, 32)
+    units = features / np.linalg.norm(features, axis=1, keepdims=True)
+    means = np.stack([units[0], (units[1] + units[2]) / np.linalg.norm(units[1] + units[2])])
+    logits = learner((images[:3], np.eye(2, dtype=np.float32)[[0, 1, 1]], images[3:]))
+    np.testing.assert_allclose(logits, 10 * units[3:] @ means.T, atol=1e-4)
+
+
+def test_muon_steps_a_kernel_along_its_gradients_singular_vectors():
+    kernel, gradient = (
+        tf.Variable(tf.zeros([3, 3, 4, 5])),
+        np.random.default_rng(0).normal(size=(36, 5)) * [1, 2, 4, 8, 16],
+    )
+    optimizer = optimizer_for(settings_for(optimizer="muon", schedule="constant", learning_rate=1.0))
+    optimizer.apply([tf.constant(gradient.reshape(3, 3, 4, 5), tf.float32)], [kernel])
+    left, _, right = np.linalg.svd(gradient, full_matrices=False)
+    assert left.T @ kernel.numpy().reshape(36, 5) @ right.T / (0.2 * 6) == pytest.approx(-np.eye(5), abs=0.35)

@@ -1,0 +1,1 @@
+"""From a user's images to labels, and to a model that runs elsewhere."""
