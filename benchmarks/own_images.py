@@ -22,6 +22,7 @@ from tfmeta.run_folder import Config
 
 WAY, SHOTS, CLASSES, IMAGES, TRIALS, THRESHOLD = 5, (1, 5), 10, 12, 40, 0.8
 PRESET = "hf://facebook/dinov2-small"
+FOR_PRESET = ("omniglot_lake, test", "CIFAR-10")  # it takes minutes for each
 
 
 def samples() -> dict[str, np.ndarray]:
@@ -92,6 +93,8 @@ def main() -> None:
     rows = []
     for name, images in samples().items():
         for model, classifier in models.items():
+            if model == PRESET and name not in FOR_PRESET:
+                continue
             rows.append(
                 {"images": name, "model": model}
                 | {k: v for s in SHOTS for k, v in measure(classifier, images, s).items()}

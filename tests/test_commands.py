@@ -118,7 +118,7 @@ def test_bad_input_gets_one_message(home, bad_files, command, arguments, message
     assert set(home.glob("runs/*")) == before
 
 
-@pytest.mark.parametrize("command", ["run", "evaluate", "reproduce", "report"])
+@pytest.mark.parametrize("command", ["run", "evaluate", "predict", "export", "reproduce", "report"])
 def test_help_loads_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", f"tfmeta.{command}", "--help"]
     done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=True)

@@ -41,16 +41,16 @@ def main(_: Sequence[str]) -> None:
     process.tune()
     from tfmeta.engine.jobs import choose_model, evaluate_model
     from tfmeta.reporting.terminal import describe
-    from tfmeta.run_folder import write_csv
+    from tfmeta.run_folder import BUNDLED, RunFolder, write_csv
 
-    config, folder = choose_model(flags.FLAGS.run_dir, flags.FLAGS.backbone)
+    own_files = RunFolder(Path(flags.FLAGS.run_dir or BUNDLED).expanduser()).files
     out = Path(_OUT.value).expanduser() if _OUT.value else None
-    if out and (out.is_dir() or (folder and out.resolve() in [file.resolve() for file in folder.files])):
+    if out and (out.is_dir() or out.resolve() in [file.resolve() for file in own_files]):
         raise InputError(f"--out={out} is a folder, or one of the run's own files. Name a new CSV file.")
     given = {"shift": (), "streams": _STREAMS} | cli.given()
     if "query" in given:
         given["test_query"] = given["query"]
-    tables = evaluate_model(config, folder, given, cli.data_dir())
+    tables = evaluate_model(*choose_model(flags.FLAGS.run_dir, flags.FLAGS.backbone), given, cli.data_dir())
     print(describe(tables))
     if out:
         for name, table in tables.items():

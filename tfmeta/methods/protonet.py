@@ -9,7 +9,7 @@ from tfmeta.methods.few_shot import FewShotLearner
 from tfmeta.methods.learner import State
 from tfmeta.settings import Settings
 
-_FIRST_SHARPNESS = 10
+_FIRST_SHARPNESS, _PRETRAINED_SHARPNESS = 10, 25  # pretrained features all point in similar directions
 
 
 def prototypes_of(features: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -32,7 +32,9 @@ class ProtoNet(FewShotLearner):
     def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
         super().__init__(settings, network)
         if settings.cosine:
-            first = keras.initializers.Constant(math.log(_FIRST_SHARPNESS))
+            first = keras.initializers.Constant(
+                math.log(_PRETRAINED_SHARPNESS if settings.pretrained else _FIRST_SHARPNESS)
+            )
             self.log_sharpness = self.add_weight(shape=(), initializer=first, name="log_sharpness")
 
     def start(self) -> State:

@@ -33,9 +33,7 @@ def replace_layers(
     model: keras.Model, replace: Callable[[keras.Layer], keras.Layer], shape: Sequence[int]
 ) -> keras.Model:
     """A model for images of this shape. It shares the layers that `replace` returns unchanged."""
-    inputs = keras.Input(shape)
-    if not isinstance(model, keras.Sequential):
-        inputs = keras.tree.map_structure(lambda _: inputs, model.input)
+    inputs = keras.tree.map_structure(lambda old: keras.Input(shape, name=old.name), model.input)
     return keras.models.clone_model(model, inputs, replace, recursive=True)
 
 
