@@ -122,7 +122,7 @@ def test_bad_input_gets_one_message(home, bad_files, command, arguments, message
 def test_help_loads_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", f"tfmeta.{command}", "--help"]
     done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert ("--out" if command == "report" else "--data_dir") in done.stdout
+    assert ("--out" if command in ("predict", "export", "report") else "--data_dir") in done.stdout
     assert not {"tensorflow", "pandas", "numpy"} & {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from tfmeta.data.folder import places_of
 from tfmeta.data.images import IMAGE_FILE, Shape, as_rgb, open_image
 from tfmeta.errors import InputError
 
+_log = logging.getLogger(__name__)
 Images = Any  # a folder, an archive or a file; or a sequence of paths, arrays or Pillow images
 OnError = Callable[[InputError], None] | None  # told of each unreadable image, which is then left out; None raises
 
@@ -64,6 +66,8 @@ def labelled(images: Images, labels: Sequence | None) -> list[tuple[Source, Any]
     places = places_of(set(folders))
     if not places:
         raise InputError(f"{images} has no class folders. It needs a folder of images for each of 2 or more.")
+    if stray := [source.name for source, folder in zip(sources, folders, strict=True) if folder not in places]:
+        _log.warning("Leaving out images that are in no class folder, such as %s", stray[0])
     return [(source, places[folder][1]) for source, folder in zip(sources, folders, strict=True) if folder in places]
 
 
