@@ -167,18 +167,23 @@ def test_a_long_stream_keeps_one_graph_and_a_state_of_one_size(model):
         sizes.append(sum(value.shape.num_elements() for value in tf.nest.flatten(state)))
     assert len(set(sizes)) == 1
     assert fold.experimental_get_tracing_count() <= 2  # the first example, and all the others
-    if model != "arm_ll":  # it keeps stepping at a constant rate, and its logits keep moving
-        np.testing.assert_allclose(logits[199], logits[99], atol=0.02)
+    np.testing.assert_allclose(logits[199], logits[99], atol=0.02)
 
 
-def test_arm_lls_old_steps_fade_after_a_batch_of_examples():
-    learner = make("arm_ll", batch_size=5)
-    state = streamed(learner, IMAGES[0])
-    state["loss_net"] = tf.nest.map_structure(tf.zeros_like, state["loss_net"])  # so no new step is added
-    origin, before = state["origin"]["head"][0][0], state["head"][0][0]
-    after = learner.adapt(state, IMAGES[0, :1])["head"][0][0]
-    assert np.abs(before - origin).max() > 1e-4
-    np.testing.assert_allclose(after - origin, 0.8 * (before - origin), atol=1e-7)
+@pytest.mark.parametrize("backbone", ["convnet", "convnet_small"])
+def test_arm_lls_stream_takes_the_batch_step_on_a_whole_batch_and_stays_there(backbone):
+    learner = make("arm_ll", batch_size=5, stream_prior=0, backbone=backbone)
+    state, batch = learner.start_stream(), learner.adapt(learner.start(), IMAGES[0])
+    for _ in range(2):
+        state = learner.adapt(state, IMAGES[0])
+        for ours, wanted in zip(*(tf.nest.flatten([s["body"], s["head"]]) for s in (state, batch)), strict=True):
+            np.testing.assert_allclose(ours, wanted, atol=1e-6)
+
+
+def test_ttts_streamed_weights_are_the_mean_of_each_examples_own():
+    learner = make("ttt", inner_rate=0.5)
+    each = [learner.adapt(learner.start(), image[None])["body"][0].kernel for image in IMAGES[0]]
+    np.testing.assert_allclose(streamed(learner, IMAGES[0])["body"][0].kernel, np.mean(each, 0), atol=1e-6)
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))

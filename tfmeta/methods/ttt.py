@@ -7,21 +7,21 @@ import numpy as np
 import tensorflow as tf
 
 from tfmeta.data.task import Batch
-from tfmeta.methods.group_learner import without_moments
+from tfmeta.methods.group_learner import GroupLearner, without_moments
+from tfmeta.methods.inner_loop import descend
 from tfmeta.methods.learner import Outcome, State, cross_entropy, differentiate
-from tfmeta.methods.stepping import SteppingLearner
 from tfmeta.nets.normalization import Normalization
 from tfmeta.settings import Settings
 
 
 @keras.saving.register_keras_serializable("tfmeta")
-class TTT(SteppingLearner):
+class TTT(GroupLearner):
     """A second head on the backbone tells by how many quarters an image was turned.
 
     Both heads are trained jointly, without adapting. In testing, the backbone steps down the second head's loss.
     """
 
-    stepped = ("body",)
+    adapts_weights = True
 
     def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
         super().__init__(settings, network)
@@ -29,6 +29,10 @@ class TTT(SteppingLearner):
 
     def start(self) -> State:
         return super().start() | {"turn_head": self.turn_head.draw()}
+
+    def start_stream(self) -> State:
+        state = super().start_stream()
+        return state | {"origin": state["body"]}
 
     def turn_loss(self, state: State, images: tf.Tensor) -> tf.Tensor:
         """Over all four turns of images [N, H, W, C], which are normalized by their own moments."""
@@ -44,8 +48,16 @@ class TTT(SteppingLearner):
         return differentiate(state, batch.tasks.query_labels, loss_and_logits)
 
     def fold(self, state: State, images: tf.Tensor) -> tuple[State, tf.Tensor]:
-        state, _ = self.count_in(state, images)
-        return self.predict(self.step_on(state, lambda state: self.turn_loss(state, images[0]), images), images)
+        """A stream's weights are the running mean of those that each of its batches leads to."""
+        start = state.get("origin", state["body"])
+        rates = tf.nest.map_structure(lambda _: self.settings.inner_rate, start)
+        body = descend(
+            lambda w: self.turn_loss(state | {"body": w}, images[0]), start, rates, self.settings.inner_steps
+        )
+        state, share = self.count_in(state, images)
+        if share is not None:
+            body = tf.nest.map_structure(lambda old, new: old + share * (new - old), state["body"], body)
+        return self.predict(state | {"body": body}, images)
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
         self.store([self.predict(without_moments(self.start()), images)[0] for images in batches])

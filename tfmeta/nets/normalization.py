@@ -41,7 +41,13 @@ def normalize(
 def chosen_moments(stored: Moments | None, measure: Callable[[], Moments], how: Normalization) -> Moments:
     if stored is None:
         return measure()
-    return stored if how.share is None else norm.blend(stored, measure(), how.share)
+    if how.share is None:
+        return stored
+    own = measure()
+    blended = tf.nest.map_structure(tf.stop_gradient, norm.blend(stored, own, how.share))
+    # The new examples stand for all in the gradient. With only their share, a step would move what batch norm cancels.
+    own = own._replace(variance=own.variance + tf.square(own.mean - blended.mean))
+    return tf.nest.map_structure(lambda value, path: value + (path - tf.stop_gradient(path)), blended, own)
 
 
 def group_moments(x: tf.Tensor, by_group: bool) -> Moments:
