@@ -16,6 +16,7 @@ WHOLE, PAIR, _COLUMNS = 50, 2, 10
 FILES = {size: f"mistakes_{size}.csv" for size in (WHOLE, PAIR)}
 ROWS = _ERM, _CML = arm.FEMNIST["erm"], arm.FEMNIST["arm_cml"]
 _MARK = "#D55E00"
+_FONT = "monospace"  # which tells 1, l and I apart
 
 
 def draw(records: Records, sets: Mapping[str, ImageSet]) -> Plot:
@@ -40,18 +41,20 @@ def draw(records: Records, sets: Mapping[str, ImageSet]) -> Plot:
         top, left = (side * step for step in divmod(index, _COLUMNS))
         sheet.imshow(image, "gray_r", vmin=0, vmax=255, extent=(left, left + side, top + side, top))
         if index != place and labels[batch[index]] in (labels[position], erm[position]):
-            sheet.text(left + 1, top + 1, labels[batch[index]], color="#0072B2", fontsize=7, va="top")
+            sheet.text(left + 1, top + 1, labels[batch[index]], color="#0072B2", fontsize=8, va="top", family=_FONT)
     top, left = (side * step for step in divmod(place, _COLUMNS))
     sheet.add_patch(Rectangle((left - place % PAIR * side, top), PAIR * side, side, fill=False, linestyle="--"))
     sheet.add_patch(Rectangle((left + 1.5, top + 1.5), side - 3, side - 3, fill=False, color=_MARK))
     sheet.set(xlim=(-1, side * _COLUMNS + 1), ylim=(side * np.ceil(len(batch) / _COLUMNS) + 1, -1))
     sheet.axis("off")
     single.imshow(images[place], "gray_r", vmin=0, vmax=255)
-    single.set(xticks=[], yticks=[], title=f"Label: {labels[position]}")
+    single.set(xticks=[], yticks=[])
+    single.set_title(f"Label: {labels[position]}", family=_FONT)
     single.spines[:].set(visible=True, color=_MARK)
     single.set_xlabel(
         f"{_ERM.label}: {erm[position]}\n{_CML.label}, batch of {PAIR}: {in_pairs[position]}\n"
-        f"{_CML.label}, batch of {len(batch)}: {labels[position]}"
+        f"{_CML.label}, batch of {len(batch)}: {labels[position]}",
+        family=_FONT,
     )
     return plot
 

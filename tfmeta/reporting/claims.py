@@ -100,8 +100,9 @@ def _arm_claims(records: Records) -> Iterator[Claim]:
             yield Claim("ARM beats ERM", *_gain(worst, what, rows[method], rows["erm"]))
         for baseline in ("upweighting", "drnn"):
             yield Claim("ARM beats reweighting", *_gain(worst, what, rows["arm_cml"], rows[baseline]))
-        for method, ablation in arm.ABLATIONS.items():
-            yield Claim("Training on groups matters", *_gain(worst, what, rows[method], rows[ablation]))
+        for scored, measure in ((worst, what), (average, f"average on {data}")):
+            for method, ablation in arm.ABLATIONS.items():
+                yield Claim("Training on groups matters", *_gain(scored, measure, rows[method], rows[ablation]))
     streamed = [arm.MNIST[method] for method in arm.ABLATIONS]
     streams = records.read(streamed, "streaming.csv")
     for row in streamed:
