@@ -83,7 +83,7 @@ def bad_files(home):
     ("command", "arguments", "message"),
     [
         ("run", "--model=protonut", "knn, protonet, maml"),
-        ("run", "--train=omniglut", "glyphs, omniglot, gtsrb"),
+        ("run", "--train=omniglut", "glyphs, omniglot, omniglot_lake, gtsrb"),
         ("run", "--norm=batch", "running, support, transductive"),
         ("run", "--stpes=3", "Did you mean: steps"),
         ("run", "--steps=many", "--steps"),

@@ -26,6 +26,7 @@ _QUICK = {"train": QUICK_DATA, "test": QUICK_DATA, "steps": 10, "eval_every": 5,
 _QUICK |= {"way": 5, "shot": 1, "query": 1, "test_way": 5, "test_shot": 1, "test_query": 1, "tasks": 2, "pool": 0}
 _QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1}
 _QUICK_GROUPS = {"backbone": "convnet_small", "learning_rate": 0.02, "batch_size": 50}
+_QUICK_GROUPS |= {"steps": 80, "eval_every": 80}  # enough for adapting to mend some mistakes
 _QUICK_ROWS = 2  # of each experiment
 _log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ def vae_samples(records: Records) -> Plot:
         rows = np.split(np.asarray(sheet), settings.learn_groups)
     side, shown = len(rows[0]), np.vstack([rows[int(name.rpartition("_")[2])] for name in labels.index])
     note = f"The decoder's mean image for each label y and learned group c of {settings.train[0]}, seed 0."
-    plot, ((panel,),) = panels(1, 1, note, (5.2, 4.6))
+    plot, ((panel,),) = panels(1, 1, note, (6.2, 4.6))
     panel.imshow(shown, "gray_r", vmin=0, vmax=255)
     columns = shown.shape[1] // side
     panel.set_xticks(side * (np.arange(columns) + 0.5), class_names[:columns])
