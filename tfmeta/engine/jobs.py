@@ -60,9 +60,9 @@ def evaluate_model(
     settings, tests = plan_tests(config, given, data_dir)
     evaluator = evaluator_of(load_learner(folder, settings))
     if folder and settings.learn_groups:
-        from tfmeta.engine.learned_groups import group_tests
+        from tfmeta.engine.learned_groups import group_tests, load_vae
 
-        tests = group_tests(tests, settings, folder)
+        tests = group_tests(load_vae(settings, folder), tests)
     return evaluator.report(tests)
 
 

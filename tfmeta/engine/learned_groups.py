@@ -19,6 +19,7 @@ from tfmeta.settings import Settings
 
 _MOST_STEPS, _BATCH, _RATE = 2000, 128, 0.002
 _FIRST_KL_WEIGHT = 10  # it falls to 1. Assignments stay soft at first, so that no group is left empty
+_RAREST_SHARE = 0.01  # keeps a few outliers from taking over
 _CLASSES_SHOWN = 20
 
 
@@ -27,7 +28,7 @@ def learn_groups(plan: Plan, folder: RunFolder) -> Plan:
     settings, sampler = plan.config.settings, plan.training
     assert isinstance(sampler, GroupSampler)
     is_new = not folder.vae.exists()
-    vae = _fit(settings, sampler.grouped) if is_new else _load(settings, folder)
+    vae = _fit(settings, sampler.grouped) if is_new else load_vae(settings, folder)
     learned = _regroup(vae, sampler.grouped)
     if is_new:
         pairs = pd.DataFrame({"learned": learned.data.index["group"], "group": sampler.grouped.data.index["group"]})
@@ -36,12 +37,11 @@ def learn_groups(plan: Plan, folder: RunFolder) -> Plan:
             _samples(vae, settings).save(partial)
         checkpoint.save(folder.vae, checkpoint.Progress(), vae.weights)
     training = GroupSampler(learned, settings.sampler, settings.tasks, settings.batch_size, settings.seed)
-    validation, tests = (group_tests(tests, settings, folder) for tests in (plan.validation, plan.tests))
+    validation, tests = (group_tests(vae, tests) for tests in (plan.validation, plan.tests))
     return dataclasses.replace(plan, training=training, validation=validation, tests=tests)
 
 
-def group_tests(tests: Tests, settings: Settings, folder: RunFolder) -> Tests:
-    vae = _load(settings, folder)
+def group_tests(vae: GroupVAE, tests: Tests) -> Tests:
     return [_regroup(vae, t) if isinstance(t, Grouped) and not t.data.has_groups else t for t in tests]
 
 
@@ -59,16 +59,33 @@ def _fit(settings: Settings, data: Grouped) -> GroupVAE:
             loss = vae.negative_bound(images, labels, kl_weight, seed)
         update(tape.gradient(loss, vae.trainable_variables))
 
-    sampler = GroupSampler(data, "shuffled", 1, _BATCH, settings.seed)
-    vae.centre_on(np.concatenate([sampler.batch(number).images for number in range(8)]))
-    kl_weights = np.geomspace(_FIRST_KL_WEIGHT, 1, min(_MOST_STEPS, 10 * settings.steps), dtype=np.float32)
-    for number, kl_weight in enumerate(kl_weights):
-        images, tasks, _ = sampler.batch(number)
-        step(images, tasks.query_labels[0], tf.constant(kl_weight), np.array([settings.seed, number], np.int32))
+    kl_weights = np.geomspace(_FIRST_KL_WEIGHT, 1, min(_MOST_STEPS, 10 * settings.steps + 1), dtype=np.float32)
+    random = np.random.default_rng([settings.seed, 3])
+    batches = random.choice(len(data.labels), (len(kl_weights), _BATCH), p=chances(vae, data))
+    vae.centre_on(data.data.images(batches[:8].ravel()))
+    for number, (batch, kl_weight) in enumerate(zip(batches, kl_weights, strict=True)):
+        labels, seed = tf.one_hot(data.labels[batch], data.classes), np.array([settings.seed, number], np.int32)
+        step(data.data.images(batch), labels, tf.constant(kl_weight), seed)
     return vae
 
 
-def _load(settings: Settings, folder: RunFolder) -> GroupVAE:
+def chances(vae: GroupVAE, data: Grouped) -> np.ndarray:
+    """How often to draw each image: the less it looks like the mean of its class, the more often.
+
+    Drawn evenly, the common styles use up all the groups, and the rare ones share one.
+    """
+    batches = pieces(np.arange(len(data.labels)), 8 * _BATCH)
+
+    def directions(batch: np.ndarray) -> tf.Tensor:
+        return tf.math.l2_normalize(vae.flat(data.data.images(batch)), -1)
+
+    means = sum(tf.math.unsorted_segment_sum(directions(b), data.labels[b], data.classes) for b in batches)
+    likeness = np.concatenate([tf.reduce_sum(directions(b) * tf.gather(means, data.labels[b]), -1) for b in batches])
+    weights = 1 / (pd.Series(likeness).groupby(data.labels).rank(pct=True).to_numpy() + _RAREST_SHARE)
+    return weights / weights.sum()
+
+
+def load_vae(settings: Settings, folder: RunFolder) -> GroupVAE:
     vae = GroupVAE(settings)
     checkpoint.restore(folder.vae, vae.weights)
     return vae

@@ -26,13 +26,13 @@ class GroupVAE(keras.Model):
 
     def centre_on(self, images: tf.Tensor) -> None:
         """Starts from the mean image. Otherwise the first steps drive all images into a few groups, for good."""
-        self.mean_image.assign(tf.reduce_mean(self._flat(images), 0))
+        self.mean_image.assign(tf.reduce_mean(self.flat(images), 0))
         brightness = tf.clip_by_value(self.mean_image, 1e-3, 1 - 1e-3)
         self.decoder.biases[-1].assign(tf.math.log(brightness / (1 - brightness)))
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
         """log q(c | x)."""
-        return tf.nn.log_softmax(MLP.apply(self.encoder.draw(), self._flat(images) - self.mean_image))
+        return tf.nn.log_softmax(MLP.apply(self.encoder.draw(), self.flat(images) - self.mean_image))
 
     def decode(self, groups: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """The logits of each pixel's brightness, for one-hot groups and labels."""
@@ -43,10 +43,10 @@ class GroupVAE(keras.Model):
         log_q = self.encode(images)
         gumbel = -tf.math.log(-tf.math.log(tf.random.stateless_uniform(tf.shape(log_q), subseed(seed, 0), 1e-12, 1)))
         logits = self.decode(tf.nn.softmax((log_q + gumbel) / _TEMPERATURE), labels)
-        error = tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(self._flat(images), logits), -1)
+        error = tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(self.flat(images), logits), -1)
         kl = tf.reduce_sum(tf.exp(log_q) * (log_q + np.log(log_q.shape[-1])), -1)
         return tf.reduce_mean(error + kl_weight * kl)
 
-    def _flat(self, images: tf.Tensor) -> tf.Tensor:
+    def flat(self, images: tf.Tensor) -> tf.Tensor:
         small = tf.image.resize(images, self.image_shape[:2], "area")
         return tf.reshape(small, [-1, np.prod(self.image_shape)]) / 255
