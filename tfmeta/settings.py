@@ -45,9 +45,11 @@ class Settings:
     take_turns: bool = _field(False, "Each image of a training episode is the support once, at no more embedding.")
     augment: Names = _field(
         (),
-        "Vary the training images: jitter warps each a little; mirror and invert make new classes of old ones.",
-        choices=("jitter", "mirror", "invert"),
+        "Vary the training images: jitter warps each a little, and nudge only moves and resizes it; mirror and "
+        "invert make new classes of old ones.",
+        choices=("jitter", "nudge", "mirror", "invert"),
     )
+    photos: Names = _field((), "Training sets whose classes survive a flip. --augment makes no new classes of them.")
     batch_size: int = _field(50, "ARM: images in one group's batch.", within=(1, 100_000))
     sampler: str = _field(
         "groups", "ARM: how training batches are drawn.", choices=("groups", "upweighted", "shuffled")
@@ -71,6 +73,11 @@ class Settings:
     filters: int = _field(32, "Filters in each convolution.", within=(1, 2048))
     growth: float = _field(1.0, "Each block of conv4 has this many times the filters of the one before.", within=(1, 4))
     standardize: bool = _field(False, "Scale each image to mean 0 and variance 1, instead of dividing by 255.")
+    local_contrast: bool = _field(False, "Standardize each pixel by its neighbourhood, which evens out lighting.")
+    align: bool = _field(False, "Few-shot: give each drawing the same place, size and slant. Photographs are left.")
+    zoom: float = _field(
+        1.0, "Few-shot: in testing, add features of each image's centre, magnified up to this much.", within=(1, 4)
+    )
     keep_map: bool = _field(False, "Leave out conv4's last pooling, so that features keep their layout.")
     unit_features: bool = _field(False, "Scale each feature vector to a fixed length.")
     cosine: bool = _field(False, "protonet compares by cosine, at a learned temperature; conv4 ends without ReLU.")

@@ -90,8 +90,11 @@ class Mixture:
         seed: int,
         augment: Collection[str] = (),
         take_turns: bool = False,
+        photos: Collection[int] = (),
     ) -> None:
+        """`photos` are the places in `sets` of those that hold photographs."""
         self._augment, self._take_turns = augment, take_turns
+        self._are_photos = np.isin(np.arange(len(sets)), list(photos))
         self.episode, self._tasks, self._pool, self._seed = episode, tasks, pool, seed
         self._samplers = [
             EpisodeSampler(data, episode._replace(way=pool or episode.way), seed, "train") for data in sets
@@ -105,7 +108,8 @@ class Mixture:
         images = np.concatenate(parts)
         way, shot, query = self._samplers[0].episode
         classes = np.hstack([np.arange(len(images) * way).reshape(-1, way).repeat(each, 1) for each in (shot, query)])
-        images = as_new_classes(images, classes, self._augment, np.random.default_rng([self._seed, step, 1]))
+        random, are_photos = np.random.default_rng([self._seed, step, 1]), self._are_photos[np.sort(turns), None]
+        images = as_new_classes(images, classes, are_photos, self._augment, random)
         positions = np.arange(images.shape[0] * images.shape[1]).reshape(images.shape[:2])
         if self._pool:
             positions = self._choose_classes(positions, step)
@@ -133,7 +137,8 @@ class Mixture:
         random, count = np.random.default_rng(self._seed), _CALIBRATION_BATCHES * _CALIBRATION_BATCH
         each = count // len(self._samplers) + 1
         parts = np.stack([s.data.images(random.integers(len(s.data.index), size=each)) for s in self._samplers], 1)
-        images = as_new_classes(parts.reshape(-1, *parts.shape[2:])[:count], np.arange(count), self._augment, random)
+        images, are_photos = parts.reshape(-1, *parts.shape[2:])[:count], np.resize(self._are_photos, count)
+        images = as_new_classes(images, np.arange(count), are_photos, self._augment, random)
         return np.split(images, _CALIBRATION_BATCHES)
 
     def example(self) -> np.ndarray:

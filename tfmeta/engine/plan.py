@@ -38,7 +38,8 @@ def plan_run(given: Mapping[str, Any], data_dir: Path, in_memory: Mapping[str, I
     validation = [data.split("val") for data in sets] if settings.eval_every else []
     tests = [_test_split(data, settings.split, seen, protocol.held_out(data)) for data in tested]
 
-    settings = dataclasses.replace(settings, train=_names(sets), test=_names(tests))
+    photos = _names([loaded[name] for name in settings.photos])
+    settings = dataclasses.replace(settings, train=_names(sets), test=_names(tests), photos=photos)
     training: Mixture | GroupSampler | None = None
     if METHODS[settings.model].trains:
         settings, training = protocol.training(settings, [data.split("train") for data in sets], class_names, given)

@@ -32,8 +32,9 @@ class Episodes:
         if "query" not in given:
             settings = dataclasses.replace(settings, query=_queries_that_fit(sets, settings.shot, settings.query))
         episode = Episode(settings.way, settings.shot, settings.query)
+        photos = [place for place, data in enumerate(sets) if data.name in settings.photos]
         return settings, Mixture(
-            sets, episode, settings.tasks, settings.pool, settings.seed, settings.augment, settings.take_turns
+            sets, episode, settings.tasks, settings.pool, settings.seed, settings.augment, settings.take_turns, photos
         )
 
     def fit_testing(self, settings: Settings, sets: Sequence[ImageSet], given: Collection[str]) -> Settings:

@@ -21,7 +21,6 @@ from tfmeta.engine.optimizers import optimizer_for
 from tfmeta.engine.plan import Tests
 from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
-from tfmeta.nets.jitter import jitter
 from tfmeta.nets.noise import subseed
 
 LOG_EVERY = 50  # or a tenth of a short run
@@ -91,8 +90,7 @@ class Trainer:
         return figures
 
     def _step(self, batch: Batch, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        if "jitter" in self.settings.augment:
-            batch = batch._replace(images=jitter(batch.images, subseed(seed, _JITTER)))
+        batch = batch._replace(images=self.learner.prepare(batch.images, subseed(seed, _JITTER)))
         gradients, figures = self._gradient(batch, seed)
         self._update(gradients)
         return figures | {"gradient_norm": tf.linalg.global_norm(gradients)}

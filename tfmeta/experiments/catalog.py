@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfmeta.data.image_set import ImageSet
 from tfmeta.errors import MissingExtraError, unknown_name
-from tfmeta.reporting import arm, arm_example, arm_pictures, claims, study, study_plots, study_tables
+from tfmeta.reporting import arm, arm_example, arm_pictures, claims, recipes, study, study_plots, study_tables
 from tfmeta.reporting.plot import Plot
 from tfmeta.reporting.records import NoRecordsError, Records, Row
 from tfmeta.reporting.table import Table
@@ -21,6 +21,7 @@ class Retest(NamedTuple):
 
     settings: Mapping[str, Any]  # as given to `evaluate`
     table: str = "metrics"
+    only: Row | None = None  # of the experiment's rows
 
 
 Retests = Mapping[str, Retest]  # by the name of the record's file
@@ -45,6 +46,10 @@ _SHIFTS = {
 }
 _NORMS = {filename: Retest({"norm": norm, "episodes": 300}) for norm, filename in study.NORM_FILES.items()}
 _MISTAKES = {filename: Retest({"batch_size": size}, "mistakes") for size, filename in arm_example.FILES.items()}
+_RECIPES = {
+    recipes.TWENTY_WAY_FILE: Retest({"test_way": 20, "shift": ()}, only=recipes.OMNIGLOT),
+    recipes.UNZOOMED_FILE: Retest({"zoom": 1.0}, only=recipes.TRANSFER),
+}
 
 EXPERIMENTS = {
     "dataset_examples": Experiment("Figure 1: the data", study_plots.dataset_examples, shows=study.DOMAINS[:3]),
@@ -81,6 +86,10 @@ EXPERIMENTS = {
     "corruptions": Experiment("One image under every corruption", arm_pictures.corruptions),
     "arm_cifar10_c": _arm_table("ARM on CIFAR-10-C", [*arm.CIFAR.values()], 1),
     "arm_tiny_imagenet_c": _arm_table("ARM on Tiny ImageNet-C", [*arm.TINY.values()], 1),
+    "beyond_the_papers": Experiment("Better recipes", recipes.beyond_the_papers, recipes.ROWS, retests=_RECIPES),
+    "recipe_ablation": Experiment(
+        "What each ingredient is worth", recipes.ablation, [*recipes.ABLATED, *recipes.ABLATED_TRANSFER], 1
+    ),
 }
 
 

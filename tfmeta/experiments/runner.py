@@ -24,7 +24,7 @@ QUICK_DATA = ("glyphs",)
 # One episode shape for all rows, so that most rows share a run.
 _QUICK = {"train": QUICK_DATA, "test": QUICK_DATA, "steps": 10, "eval_every": 5, "val_episodes": 10, "episodes": 10}
 _QUICK |= {"way": 5, "shot": 1, "query": 1, "test_way": 5, "test_shot": 1, "test_query": 1, "tasks": 2, "pool": 0}
-_QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1}
+_QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1, "photos": ()}
 _QUICK_GROUPS = {"backbone": "convnet_small", "learning_rate": 0.02, "batch_size": 50}
 _QUICK_GROUPS |= {"steps": 80, "eval_every": 80}  # enough for adapting to mend some mistakes
 _QUICK_ROWS = 2  # of each experiment
@@ -50,14 +50,14 @@ def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]
     wanted: dict[tuple[str, int], Row] = {}
     for experiment in experiments:
         rows, seeds = (list(experiment.rows)[:_QUICK_ROWS], 1) if quick else (experiment.rows, experiment.seeds)
-        wanted |= {(row.name, seed): row for row in rows for seed in range(seeds)}
+        wanted |= {(row.name, seed): row for row in rows for seed in range(min(seeds, row.most_seeds))}
     jobs = []
     for (name, seed), row in sorted(wanted.items(), key=lambda item: item[0][1]):
         arguments = [f"--flagfile={FLAGS_DIR / row.flagfile}.cfg", f"--seed={seed}"]
         given = cli.read_settings(arguments + [f"--{row.override}"] * bool(row.override))
         # Those of every experiment, since a record does not keep the weights for a later one.
         sharing = [e for e in EXPERIMENTS.values() if seed < e.seeds and name in (r.name for r in e.rows)]
-        retests = {filename: retest for e in sharing for filename, retest in e.retests.items()}
+        retests = {file: r for e in sharing for file, r in e.retests.items() if r.only in (None, row)}
         if quick:
             given |= _QUICK | (_QUICK_GROUPS if METHODS[given["model"]].by_group else {})
             brief = {"test": QUICK_DATA, "episodes": 10, "streams": 0}

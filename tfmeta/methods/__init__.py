@@ -79,6 +79,8 @@ def settings_for(**given: Any) -> Settings:
         values |= {"steps": 0, "eval_every": 0}
     settings = Settings(**values)
     check_suits_model(settings)
+    for name in set(settings.photos) - set(settings.train):
+        raise unknown_name("training set in --photos", name, settings.train)
     if images_per_step(settings) * settings.image_size**2 > MAX_PIXELS_PER_STEP:
         raise InputError(
             f"A step of {images_per_step(settings):,} images at --image_size={settings.image_size} is past the limit "
@@ -102,7 +104,7 @@ def check_suits_model(settings: Settings) -> None:
             raise unknown_name(f"--backbone for {settings.model}:", settings.backbone, names)
         if unsuited := [name for name in ("beta", "l1", "dropout") if getattr(settings, name)]:
             raise InputError(f"--{unsuited[0]} is for the built-in backbones: {', '.join(built_in)}.")
-    if method.by_group and set(settings.augment) - {"jitter"}:
+    if method.by_group and set(settings.augment) - {"jitter", "nudge"}:
         raise InputError(f"--augment=mirror and invert make new classes, but {settings.model}'s classes are fixed.")
     if settings.learn_groups and not method.by_group:
         raise InputError(f"--learn_groups is for models that adapt to groups, not for {settings.model}.")
@@ -110,6 +112,8 @@ def check_suits_model(settings: Settings) -> None:
         raise InputError("qfedavg cuts each batch into --inner_steps parts, so they must be from 1 to --batch_size.")
     if method.by_group and settings.shift:
         raise InputError(f"--shift is for few-shot models. {settings.model} is tested on the groups of its data.")
+    if not method.any_way and settings.zoom != 1:
+        raise InputError(f"--zoom adds features, for which {settings.model}'s head has no weights. Use a protonet.")
     if not method.any_way and settings.test_way != settings.way:
         raise InputError(
             f"{settings.model}'s head has {settings.way} outputs (--way), so it cannot be tested "

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfmeta.methods.learner import Learner, State
 from tfmeta.nets.conv4 import Conv4
+from tfmeta.nets.framing import align, magnify
 from tfmeta.nets.keras_net import KerasEmbedding
 from tfmeta.nets.noise import subseed
 from tfmeta.settings import Settings
@@ -41,7 +42,11 @@ class FewShotLearner(Learner):
             _, state["moments"] = self._run_backbone(state, images, _STEP, own_moments=True)
         return state
 
+    def prepare(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return super().prepare(self._aligned(images), seed)  # in this order, or aligning would undo the jitter
+
     def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:
+        images = images if "seed" in state else self._aligned(images)
         if self.per_task:
             return images
         return self._run_backbone(state, images, _STEP, own_moments="moments" not in state)[0]
@@ -63,9 +68,19 @@ class FewShotLearner(Learner):
 
     def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
         weights = self.backbone.draw()
-        self.backbone.store_moments([self.backbone.apply(weights, images, fused=True)[1] for images in batches])
+        self.backbone.store_moments([self.backbone.apply(weights, self._aligned(b), fused=True)[1] for b in batches])
+
+    def _aligned(self, images: tf.Tensor) -> tf.Tensor:
+        return align(images) if self.settings.align else images
 
     def _run_backbone(self, state: State, images: tf.Tensor, noise: int, own_moments: bool) -> tuple[tf.Tensor, list]:
         moments = None if own_moments else state["moments"]
         seed = subseed(state.get("seed"), noise)
-        return self.backbone.apply(state["body"], images, moments, seed, fused=state.get("fused", not self.per_task))
+        fused, zoom = state.get("fused", not self.per_task), self.settings.zoom
+        if seed is not None or zoom == 1:
+            return self.backbone.apply(state["body"], images, moments, seed, fused)
+        views = tf.stack([magnify(images, factor) for factor in (1, zoom**0.5, zoom)], 1)
+        features, moments = self.backbone.apply(
+            state["body"], tf.reshape(views, [-1, *images.shape[1:]]), moments, None, fused
+        )
+        return tf.reshape(features, [-1, 3 * features.shape[-1]]) / 3**0.5, moments

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfmeta.data.task import Batch, Task
 from tfmeta.nets.conv_stack import ConvStack, kernel_penalty
+from tfmeta.nets.jitter import jitter
 from tfmeta.settings import Settings
 
 State = dict[str, Any]  # a nest of tensors; in training, state["seed"] seeds the noise
@@ -67,6 +68,11 @@ class Learner(keras.Model):
     def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
         """The state that all the tasks of one training step, with these images, start from."""
         return self.start() | {"seed": seed}
+
+    def prepare(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The images of a training step, as its tasks see them."""
+        augment = self.settings.augment
+        return jitter(images, seed, "jitter" in augment) if {"jitter", "nudge"} & set(augment) else images
 
     def embed(self, state: State, images: tf.Tensor) -> tf.Tensor:
         """Whatever does not depend on the task. Testing calls it once per image."""

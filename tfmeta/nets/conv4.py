@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmeta.nets import first_block, norm, small_conv
+from tfmeta.nets.brightness import scale_pixels
 from tfmeta.nets.conv_stack import BlockWeights, ConvStack
 from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
@@ -46,7 +47,7 @@ class Conv4(ConvStack):
         Without `moments` the batch's own are used. `fused` kernels are the fastest on a large batch outside
         XLA. They are for first derivatives only, and pass no gradient to the returned moments.
         """
-        x, used = norm.scale_pixels(images, weights[0].kernel.dtype, self.settings.standardize), []
+        x, used = scale_pixels(images, weights[0].kernel.dtype, self.settings), []
         folds = self.settings.image_size % 2 == 0 and not tf.config.list_logical_devices("GPU")
         for index, block_weights in enumerate(weights):
             known = moments[index] if moments else None

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfmeta.nets import norm, wide_conv
+from tfmeta.nets.brightness import scale_pixels
 from tfmeta.nets.conv_stack import BlockWeights, ConvStack
 from tfmeta.nets.mlp import initial_weights
 from tfmeta.nets.noise import dropout
@@ -43,7 +44,7 @@ class ConvNet(ConvStack):
 
         `context`, a map with a batch of one, stands for more channels of every image of its group.
         """
-        x = norm.scale_pixels(images, weights[0].kernel.dtype, self.settings.standardize)
+        x = scale_pixels(images, weights[0].kernel.dtype, self.settings)
         x, used = tf.transpose(x, [2, 3, 1, 0, 4]), []
         for index, (kernel, gamma, beta) in enumerate(weights):
             padded = index < self.padded

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfmeta.errors import InputError
 from tfmeta.nets import norm
+from tfmeta.nets.brightness import scale_pixels
 from tfmeta.nets.keras_models import network_for, replace_layers, widened
 from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
@@ -95,7 +96,7 @@ class KerasNet(keras.layers.Layer):
                 )
 
     def _inputs(self, images: tf.Tensor) -> tf.Tensor:
-        x = norm.scale_pixels(images, tf.float32, self.settings.standardize)
+        x = scale_pixels(images, tf.float32, self.settings)
         return tf.repeat(x, self._channels // x.shape[-1], -1) * self._scale + self._offset
 
     def _features(self, weights: Sequence[tf.Tensor], x: tf.Tensor, call: _Pass) -> tuple[tf.Tensor, list[Moments]]:

@@ -40,12 +40,6 @@ def unit_scale(x: tf.Tensor) -> tf.Tensor:
     return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), [-3, -2, -1], keepdims=True) + EPSILON)
 
 
-def scale_pixels(images: tf.Tensor, dtype: tf.DType, standardize: bool) -> tf.Tensor:
-    """Images [..., H, W, C] from 0 to 255 -> a network's input."""
-    x = tf.cast(images, dtype) / 255
-    return unit_scale(x - tf.reduce_mean(x, [-3, -2, -1], keepdims=True)) if standardize else x
-
-
 def scale_and_shift(
     moments: Moments, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float = EPSILON
 ) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,5 +1,6 @@
 """The small files that outlive a run folder: results/records/ROW/seedN/."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +16,11 @@ class Row(NamedTuple):
     flagfile: str
     label: str
     override: str = ""  # name=value
+    most_seeds: int = 3
 
     @property
     def name(self) -> str:
-        return f"{self.flagfile}-{self.override.replace('=', '_')}" if self.override else self.flagfile
+        return f"{self.flagfile}-{re.sub('[=,]', '_', self.override)}" if self.override else self.flagfile
 
 
 class Records:
