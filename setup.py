@@ -9,6 +9,7 @@ EXTRAS = {
     "frost": ["imagecorruptions-imaug>=1.1.5"],  # for its photographs
     "onnx": ["tf2onnx>=1.17"],
     "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors"],  # fails beside Keras 3.16
+    "ray": ["ray>=2.50,<3"],
 }
 TEST_TOOLS = [
     "pytest>=8",

@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from PIL import Image
 from tfmeta import process
 
 process.tune()
+TF = importlib.import_module("tensorflow")  # after the tuning
+TF.config.set_logical_device_configuration(
+    TF.config.list_physical_devices("CPU")[0], [TF.config.LogicalDeviceConfiguration()] * 2
+)
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -40,13 +45,13 @@ def glyphs(private_folders):
     return glyphs.load(Path(), Shape())
 
 
-def start(command, *arguments, cwd):
+def start(command, *arguments, cwd, **variables):
     """Starts one of the package's commands as a user would."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KERAS_"))}
     return subprocess.Popen(
         [sys.executable, "-m", f"tfmeta.{command}", *map(str, arguments)],
         cwd=cwd,
-        env=environment | {"PYTHONPATH": str(ROOT)},
+        env=environment | {"PYTHONPATH": str(ROOT)} | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -120,7 +120,9 @@ def test_drnn_weighs_groups_by_their_exponentiated_losses():
     losses, weights = np.array([first, 0, last]), np.ones(3)  # the middle group is absent
     for _ in range(2):
         weights = weights * np.exp(0.5 * losses) / np.sum(weights * np.exp(0.5 * losses))
-        assert float(learner.objective(BATCH, logits)) == pytest.approx(weights @ losses, rel=1e-5)
+        assert float(
+            learner.objective(learner.start_step(BATCH.images, tf.constant([0, 0])), BATCH, logits)
+        ) == pytest.approx(weights @ losses, rel=1e-5)
 
 
 def streamed(learner, images):

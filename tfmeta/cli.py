@@ -1,6 +1,7 @@
 """What the commands share: flags made from `Settings`, and errors shown as one message."""
 
 import logging
+import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -40,6 +41,12 @@ def define_data_dir() -> None:
     flags.DEFINE_string(
         "data_dir", None, "Holds a folder for each data set. Default: TFMETA_DATA_DIR, or the user's data folder."
     )
+
+
+def define_pool() -> None:
+    text = "Runs at a time on each machine. They share its cores. Default: 1, or on Ray one for each core."
+    flags.DEFINE_integer("workers", None, text, lower_bound=1)
+    flags.DEFINE_string("ray", None, "Run on Ray: local, or a cluster's address as HOST:PORT or auto.")
 
 
 def define_model() -> None:
@@ -82,13 +89,18 @@ def launch(main: Callable[[Sequence[str]], None], takes_arguments: bool = False)
     if {"-h", "--help"} & set(sys.argv):  # absl's own handler exits with a failure
         print(sys.modules["__main__"].__doc__, flags.FLAGS.main_module_help(), sep="\n")
         return
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         app.run(run, flags_parser=lambda argv: _parse(argv, flags.FLAGS))
     except (InputError, DivergedError, OSError) as error:
         sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        print("Interrupted. If a run was training, the same command resumes it.", file=sys.stderr)
-        sys.exit(130)
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted. If a run was training, it is saved, and the same command resumes it.", file=sys.stderr)
+        sys.exit(128 + next(iter(interrupt.args), signal.SIGINT))
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _parse(argv: Sequence[str], values: flags.FlagValues) -> list[str]:

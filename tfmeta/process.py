@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import os
 import platform
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -31,8 +33,29 @@ def load_tensorflow() -> None:
         with _silenced_stderr():
             import tensorflow as tf
 
-            tf.config.list_logical_devices()
+            tf.config.list_physical_devices()
             tf.get_logger().setLevel("ERROR")
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Holds Ctrl-C and SIGTERM back until the block ends, and lists them meanwhile. A second Ctrl-C is not held."""
+    held: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in held:
+            raise KeyboardInterrupt
+        held.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {n: signal.signal(n, hold) for n in numbers if signal.getsignal(n) not in (None, signal.SIG_IGN)}
+    try:
+        yield held
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
 
 
 @contextlib.contextmanager

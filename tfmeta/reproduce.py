@@ -12,12 +12,11 @@ from pathlib import Path
 from absl import flags
 
 from tfmeta import cli
-from tfmeta.errors import InputError
 
 cli.define_data_dir()
 _OUT = flags.DEFINE_string("out", None, "Holds results/, plots/ and runs/. Default: here, or runs/quick with --quick.")
 _QUICK = flags.DEFINE_boolean("quick", False, "Only check that all of it works: a few steps of a few rows, on glyphs.")
-_WORKERS = flags.DEFINE_integer("workers", 1, "Runs at a time. They share the cores.", lower_bound=1)
+cli.define_pool()
 
 
 def main(names: Sequence[str]) -> None:
@@ -25,7 +24,7 @@ def main(names: Sequence[str]) -> None:
 
     from tfmeta.data.catalog import BY_GROUP, load_all
     from tfmeta.data.images import Shape
-    from tfmeta.experiments import catalog, runner
+    from tfmeta.experiments import catalog, pools, runner
     from tfmeta.reporting.plot import use_style
 
     experiments = catalog.select(names or ["all"])
@@ -40,15 +39,14 @@ def main(names: Sequence[str]) -> None:
 
     out = Path(_OUT.value or ("runs/quick" if _QUICK.value else ".")).expanduser()
     jobs = runner.jobs_of(experiments.values(), _QUICK.value)
-    failures = runner.run_all(jobs, out, cli.data_dir(), _WORKERS.value)
+    failures = runner.run_all(jobs, out, cli.data_dir(), flags.FLAGS.workers, flags.FLAGS.ray)
 
     def load(shown: Sequence[str]) -> dict:
         return load_all(runner.QUICK_DATA if _QUICK.value else shown, cli.data_dir(), Shape(), shown[0] in BY_GROUP)
 
     use_style()
     print(*catalog.rebuild(experiments, out, None if failures else load), sep="\n")
-    if failures:
-        raise InputError("\n".join([f"{len(failures)} of {len(jobs)} runs failed.", *failures]))
+    pools.raise_failures(failures, len(jobs))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import filelock
 import pandas as pd
 
 from tfmeta import __version__
-from tfmeta.atomic import replacing
+from tfmeta.atomic import remove_leftovers, replacing
 from tfmeta.errors import InputError
 from tfmeta.settings import Settings, as_text
 
@@ -131,6 +131,7 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"Another process is training in {self.path}.") from None
         with lock:
+            remove_leftovers(self.path)
             yield
 
 

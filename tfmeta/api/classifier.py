@@ -1,9 +1,7 @@
 """A trained model together with what it has adapted to."""
 
 import dataclasses
-import json
 import os
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,6 +15,7 @@ from tfmeta.api import inputs
 from tfmeta.api.inputs import Images, OnError, Source
 from tfmeta.api.leave_one_out import LeaveOneOut, leave_one_out
 from tfmeta.api.polarity import needs_inverting
+from tfmeta.arrays import read_arrays, write_arrays
 from tfmeta.atomic import replacing
 from tfmeta.data.images import Shape
 from tfmeta.engine.evaluator import pieces
@@ -127,9 +126,9 @@ class Classifier:
         if folder.path.exists() and not folder.adapted.exists() and any(folder.path.iterdir()):
             raise InputError(f"{folder.path} is neither empty nor a saved classifier. Choose another folder.")
         state, *facts = self._adapted or ({},)
-        with replacing(folder.model) as model, replacing(folder.adapted) as adapted:
+        with replacing(folder.model) as model:
             self.learner.save(model)
-            np.savez(adapted, *tf.nest.flatten(state), facts=json.dumps(facts))
+            write_arrays(folder.adapted, tf.nest.flatten(state), facts=facts)
         folder.write_config(self.config)
 
     def export(self, path: str | os.PathLike) -> None:
@@ -214,13 +213,12 @@ class Classifier:
 
     def _restore(self, path: Path) -> None:
         try:
-            with path.open("rb") as stream, np.load(stream) as stored:
-                if facts := json.loads(stored["facts"].item()):
-                    names, inverts, check = facts
-                    arrays = [tf.constant(stored[f"arr_{index}"]) for index in range(len(stored) - 1)]
-                    state = tf.nest.pack_sequence_as(self._any_state(len(names)), arrays)
-                    self._adapted = _Adaptation(state, names, inverts, check and LeaveOneOut(*check))
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            arrays, facts = read_arrays(path, "facts")
+            if facts:
+                names, inverts, check = facts
+                state = tf.nest.pack_sequence_as(self._any_state(len(names)), list(map(tf.constant, arrays)))
+                self._adapted = _Adaptation(state, names, inverts, check and LeaveOneOut(*check))
+        except (ValueError, TypeError) as error:
             raise InputError(f"{path} is damaged, or does not belong to this model.") from error
 
     def _any_state(self, classes: int) -> State:

@@ -42,10 +42,8 @@ def _save(classify: Any, folder: Path | str) -> None:
 
 
 def _saved_model(classify: Any, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        _save(classify, partial := Path(scratch, path.name))
-        partial.rename(path)
+    with replacing(path) as partial:
+        _save(classify, partial)
 
 
 def _litert(classify: Any, path: Path) -> None:

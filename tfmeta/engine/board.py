@@ -1,7 +1,9 @@
 """What a run shows in TensorBoard."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,12 @@ _MOST_SHOWN = 20  # rows and columns of the sample episode
 
 
 class Board:
-    def __init__(self, folder: Path) -> None:
-        self._writer = tf.summary.create_file_writer(str(folder), flush_millis=5000)
+    def __init__(self, writer: tf.summary.SummaryWriter) -> None:
+        self._writer = writer
 
     def settings(self, settings: Settings) -> None:
         values = dataclasses.asdict(settings).items()
-        with self._writer.as_default():
+        with _writing(), self._writer.as_default():
             hparams.hparams({name: as_text(value) if isinstance(value, tuple) else value for name, value in values})
 
     def episode(self, grid: np.ndarray) -> None:
@@ -27,13 +29,30 @@ class Board:
         grid = grid[:_MOST_SHOWN, :_MOST_SHOWN]
         columns, rows, height, width, _ = grid.shape
         sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, rows * height, columns * width, -1)
-        with self._writer.as_default():
+        with _writing(), self._writer.as_default():
             tf.summary.image("sample_episode", sheet, step=0)
 
     def scalars(self, step: int, figures: Mapping[str, float]) -> None:
-        with self._writer.as_default():
+        with _writing(), self._writer.as_default():
             for name, value in figures.items():
                 tf.summary.scalar(name, value, step=step)
 
-    def close(self) -> None:
-        self._writer.close()
+
+@contextlib.contextmanager
+def open_board(folder: Path) -> Iterator[Board]:
+    with _writing():
+        writer = tf.summary.create_file_writer(str(folder), flush_millis=5000)
+    try:
+        yield Board(writer)
+    finally:
+        with contextlib.suppress(tf.errors.OpError):  # it must not hide the error that ended the run
+            writer.close()
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        cause = re.sub(r"\{\{.*?\}\}", "", error.message).strip().partition("\n")[0]
+        raise OSError(f"Cannot write TensorBoard's events: {cause}") from error

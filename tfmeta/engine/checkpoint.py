@@ -1,15 +1,12 @@
 """All that a run needs in order to go on exactly, as one file of plain arrays."""
 
 import dataclasses
-import json
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import keras
-import numpy as np
 
-from tfmeta.atomic import replacing
+from tfmeta.arrays import read_arrays, write_arrays
 from tfmeta.errors import InputError
 
 
@@ -22,19 +19,18 @@ class Progress:
     best_step: int = 0
     best_accuracy: float = -1.0
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)  # the steps since the last row
 
 
 def save(path: Path, progress: Progress, variables: Sequence[keras.Variable]) -> None:
-    with replacing(path) as partial:
-        text = np.frombuffer(json.dumps(vars(progress)).encode(), np.uint8)
-        np.savez(partial, *(variable.numpy() for variable in variables), progress=text)
+    write_arrays(path, [variable.numpy() for variable in variables], progress=vars(progress))
 
 
 def restore(path: Path, variables: Sequence[keras.Variable]) -> Progress:
     try:
-        with path.open("rb") as stream, np.load(stream) as stored:
-            for index, variable in enumerate(variables):
-                variable.assign(stored[f"arr_{index}"])
-            return Progress(**json.loads(stored["progress"].tobytes()))
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        arrays, progress = read_arrays(path, "progress")
+        for variable, array in zip(variables, arrays, strict=True):
+            variable.assign(array)
+        return Progress(**progress)
+    except (ValueError, TypeError) as error:
         raise InputError(f"The checkpoint {path} is damaged. Delete it to train this run from the start.") from error

@@ -1,6 +1,5 @@
 """Whole jobs on a run folder: train and test, or test again. TensorFlow loads only once there is work to do."""
 
-import contextlib
 import os
 import platform
 import zipfile
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tfmeta.atomic import replacing
+from tfmeta.data.groups import GroupSampler
 from tfmeta.engine.plan import Plan, plan_tests
 from tfmeta.errors import InputError
 from tfmeta.methods import METHODS, build_learner, settings_for
@@ -19,12 +19,18 @@ from tfmeta.run_folder import BUNDLED, Config, RunFolder, write_csv, write_json
 from tfmeta.settings import Settings
 
 if TYPE_CHECKING:
+    from tfmeta.engine.cluster import Cluster
     from tfmeta.engine.evaluator import Evaluator
     from tfmeta.methods.learner import Learner
 
 
 def complete_run(
-    plan: Plan, folder: RunFolder, show_progress: bool = True, wait: bool = False, network: Any = None
+    plan: Plan,
+    folder: RunFolder,
+    show_progress: bool = True,
+    wait: bool = False,
+    network: Any = None,
+    cluster: "Cluster | None" = None,
 ) -> None:
     """Starts the planned run, resumes it, or finds it finished. `wait` waits for another process that is at it."""
     folder.check_holds(plan.config)
@@ -35,7 +41,28 @@ def complete_run(
         if not folder.config.exists():
             folder.write_config(plan.config)
         if not folder.finished:
-            _train_and_test(plan, folder, show_progress, network)
+            _train_and_test(plan, folder, show_progress, network, cluster)
+
+
+def take_part(plan: Plan, folder: RunFolder, cluster: "Cluster") -> None:
+    """One worker's share of `complete_run`. Only the chief uses the folder."""
+    from tfmeta.engine.cluster import LOST_WORKER
+    from tfmeta.engine.trainer import Trainer
+
+    try:
+        if cluster.is_chief:
+            complete_run(plan, folder, cluster=cluster)
+            cluster.agree_to_train(None)
+            return
+        while cluster.agree_to_train(plan.config):
+            plan = _with_chiefs_groups(plan, cluster)
+            if plan.training:
+                Trainer(build_evaluator(plan.config.settings), plan.training, [], cluster).assist()
+    except LOST_WORKER as error:
+        raise InputError(
+            f"Lost another worker ({type(error).__name__}). Run the same command on each to resume from the last "
+            "checkpoint."
+        ) from error
 
 
 def choose_model(run_dir: str | os.PathLike | None, preset: str | None) -> tuple[Config, RunFolder | None]:
@@ -89,20 +116,34 @@ def evaluator_of(learner: "Learner") -> "Evaluator":
     return (GroupEvaluator if METHODS[learner.settings.model].by_group else EpisodeEvaluator)(learner)
 
 
-def _train_and_test(plan: Plan, folder: RunFolder, show_progress: bool, network: Any) -> None:
+def _with_chiefs_groups(plan: Plan, cluster: "Cluster") -> Plan:
+    from tfmeta.engine.learned_groups import train_on
+
+    if plan.config.settings.learn_groups and isinstance(plan.training, GroupSampler):
+        return train_on(plan, cluster.from_chief(plan.training.grouped.groups))
+    return plan
+
+
+def _train_and_test(
+    plan: Plan, folder: RunFolder, show_progress: bool, network: Any, cluster: "Cluster | None"
+) -> None:
     settings = plan.config.settings
     evaluator = build_evaluator(settings, network)
-    from tfmeta.engine.board import Board
+    from tfmeta.engine.board import open_board
     from tfmeta.engine.learned_groups import learn_groups
     from tfmeta.engine.trainer import Trainer
 
     if settings.learn_groups:
         plan = learn_groups(plan, folder)
-    with contextlib.closing(Board(folder.tensorboard)) as board:
+    if cluster:
+        cluster.agree_to_train(plan.config)
+        plan = _with_chiefs_groups(plan, cluster)
+    with open_board(folder.tensorboard) as board:
         board.settings(settings)
         if plan.training:
             board.episode(plan.training.example())
-            progress = Trainer(evaluator, plan.training, plan.validation).fit(folder.checkpoint, board, show_progress)
+            trainer = Trainer(evaluator, plan.training, plan.validation, cluster)
+            progress = trainer.fit(folder.checkpoint, board, show_progress)
             write_csv(folder.history, pd.DataFrame(progress.history or {"step": []}))
             machine = {"threads": int(os.environ.get("TF_NUM_INTRAOP_THREADS", os.cpu_count() or 1))}
             cost = {"selected_step": progress.best_step, "seconds": round(progress.seconds, 1)}

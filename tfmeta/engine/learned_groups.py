@@ -36,9 +36,18 @@ def learn_groups(plan: Plan, folder: RunFolder) -> Plan:
         with replacing(folder.vae_samples) as partial:
             _samples(vae, settings).save(partial)
         checkpoint.save(folder.vae, checkpoint.Progress(), vae.weights)
-    training = GroupSampler(learned, settings.sampler, settings.tasks, settings.batch_size, settings.seed)
     validation, tests = (group_tests(vae, tests) for tests in (plan.validation, plan.tests))
-    return dataclasses.replace(plan, training=training, validation=validation, tests=tests)
+    return dataclasses.replace(train_on(plan, learned.groups), validation=validation, tests=tests)
+
+
+def train_on(plan: Plan, groups: np.ndarray) -> Plan:
+    """The plan with these numbers as the training images' groups."""
+    settings, sampler = plan.config.settings, plan.training
+    assert isinstance(sampler, GroupSampler)
+    grouped = sampler.grouped.with_groups([f"{number:04}" for number in groups])
+    return dataclasses.replace(
+        plan, training=GroupSampler(grouped, settings.sampler, settings.tasks, settings.batch_size, settings.seed)
+    )
 
 
 def group_tests(vae: GroupVAE, tests: Tests) -> Tests:

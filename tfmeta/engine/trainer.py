@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
@@ -15,6 +16,7 @@ from tfmeta.data.task import Batch
 from tfmeta.engine import checkpoint
 from tfmeta.engine.board import Board
 from tfmeta.engine.checkpoint import Progress
+from tfmeta.engine.cluster import Cluster
 from tfmeta.engine.evaluator import Evaluator
 from tfmeta.engine.gradients import MetaGradient
 from tfmeta.engine.optimizers import optimizer_for
@@ -22,6 +24,7 @@ from tfmeta.engine.plan import Tests
 from tfmeta.errors import DivergedError
 from tfmeta.methods.learner import Learner
 from tfmeta.nets.noise import subseed
+from tfmeta.process import deferred_signals
 
 LOG_EVERY = 50  # or a tenth of a short run
 CHECKPOINT_EVERY = 500  # when there is no validation
@@ -29,14 +32,17 @@ _JITTER = 2**30  # a subseed that no task has
 
 
 class Trainer:
-    def __init__(self, evaluator: Evaluator, training: Mixture | GroupSampler, validation: Tests) -> None:
+    def __init__(
+        self, evaluator: Evaluator, training: Mixture | GroupSampler, validation: Tests, cluster: Cluster | None = None
+    ) -> None:
+        self.cluster = cluster or Cluster()
         self.evaluator, self.training, self.validation = evaluator, training, validation
         self.learner: Learner = evaluator.learner
         self.settings = self.learner.settings
         self.optimizer = optimizer_for(self.settings)
         self.optimizer.build(self.learner.trainable_variables)
         self._best = [keras.Variable(weight.numpy(), trainable=False) for weight in self.learner.weights]
-        self._gradient = MetaGradient(self.learner)
+        self._gradient = MetaGradient(self.learner, self.cluster.strategy)
         # Compiled, Adam's hundreds of small operations become one.
         self._update = tf.function(lambda gradients: self.optimizer.apply(gradients), jit_compile=True, autograph=False)
         self.step = tf.function(self._step, autograph=False)
@@ -50,25 +56,21 @@ class Trainer:
         progress = checkpoint.restore(path, variables) if path.exists() else Progress()
         began = time.perf_counter() - progress.seconds
         log_every = max(1, min(LOG_EVERY, settings.steps // 10))
-        window: list[dict[str, float]] = []
         latest: dict[str, float] = {}
         pace = {"mininterval": 0.2 if sys.stderr.isatty() else 10, "disable": not show_progress}
-        with tqdm(desc="Training", total=settings.steps, initial=progress.step, unit="step", **pace) as bar:
-            while progress.step < settings.steps:
-                window.append(self._advance(progress))
+        bar = tqdm(desc="Training", total=settings.steps, initial=progress.step, unit="step", **pace)
+        with deferred_signals() as signals, bar:
+            for must_stop in self._steps(progress, signals):
                 bar.update()
-                saves = progress.step == settings.steps or not progress.step % (settings.eval_every or CHECKPOINT_EVERY)
-                if not saves and progress.step % log_every:
-                    continue
-                row = {f"train/{name}": float(np.mean([step[name] for step in window])) for name in window[0]}
-                window.clear()
-                if saves and self.validation:
-                    row |= self._validate(progress)
-                board.scalars(progress.step, row)
-                progress.history.append({"step": progress.step} | row)
-                latest |= {name: row[name] for name in ("train/loss", "val/accuracy") if name in row}
-                bar.set_postfix(latest, refresh=False)
-                if saves:
+                is_due = progress.step == settings.steps or not progress.step % (
+                    settings.eval_every or CHECKPOINT_EVERY
+                )
+                if is_due or not progress.step % log_every:
+                    row = self._close_row(progress, validates=is_due)
+                    board.scalars(progress.step, row)
+                    latest |= {name: row[name] for name in ("train/loss", "val/accuracy") if name in row}
+                    bar.set_postfix(latest, refresh=False)
+                if is_due or must_stop:
                     progress.seconds = time.perf_counter() - began
                     checkpoint.save(path, progress, variables)
         if progress.best_step:
@@ -77,6 +79,33 @@ class Trainer:
             self._calibrate(self._calibration)
             progress.best_step = progress.step
         return progress
+
+    def assist(self) -> None:
+        """Takes the chief's steps with it, and leaves validating and saving to it."""
+        progress = Progress()
+        with deferred_signals() as signals:
+            for _ in self._steps(progress, signals):
+                progress.unlogged.clear()
+
+    def _steps(self, progress: Progress, signals: Sequence[int]) -> Iterator[bool]:
+        """Goes on from where the chief is. After each step, yields whether some worker was told to stop."""
+        self.cluster.copy_from_chief([*self.learner.weights, *self.optimizer.variables])
+        progress.step = int(self.cluster.from_chief(np.array(progress.step)))
+        while progress.step < self.settings.steps:
+            progress.unlogged.append(self._advance(progress))
+            must_stop = self.cluster.any(bool(signals))
+            yield must_stop
+            if must_stop:
+                self.cluster.any(True)  # no worker leaves before the chief has saved
+                raise KeyboardInterrupt
+
+    def _close_row(self, progress: Progress, validates: bool) -> dict[str, float]:
+        steps, progress.unlogged = progress.unlogged, []
+        row = {f"train/{name}": float(np.mean([step[name] for step in steps])) for name in steps[0]}
+        if validates and self.validation:
+            row |= self._validate(progress)
+        progress.history.append({"step": progress.step} | row)
+        return row
 
     def _advance(self, progress: Progress) -> dict[str, float]:
         seed = np.array([self.settings.seed, progress.step], np.int32)

@@ -1,18 +1,16 @@
 """Running what experiments still lack. A run with a matching record is skipped, and a broken one resumed."""
 
-import logging
+import functools
 import shutil
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import loky
-
-from tfmeta import cli, process
+from tfmeta import cli
 from tfmeta.atomic import replacing
 from tfmeta.engine.jobs import complete_run, evaluate_run
 from tfmeta.engine.plan import plan_run
+from tfmeta.experiments import pools
 from tfmeta.experiments.catalog import EXPERIMENTS, Experiment, Retests, records_in
 from tfmeta.methods import METHODS, images_per_step, settings_for
 from tfmeta.reporting.records import Row
@@ -28,7 +26,6 @@ _QUICK |= {"filters": 8, "inner_steps": 1, "streams": 1, "photos": ()}
 _QUICK_GROUPS = {"backbone": "convnet_small", "learning_rate": 0.02, "batch_size": 50}
 _QUICK_GROUPS |= {"steps": 80, "eval_every": 80}  # enough for adapting to mend some mistakes
 _QUICK_ROWS = 2  # of each experiment
-_log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
@@ -66,26 +63,11 @@ def jobs_of(experiments: Iterable[Experiment], quick: bool = False) -> list[Job]
     return jobs
 
 
-def run_all(jobs: Sequence[Job], out: Path, data_dir: Path, workers: int) -> list[str]:
-    """Returns a message for each job that failed. The others go on."""
-    failures = []
-    threads = max(1, loky.cpu_count() // workers)
-    # loky replaces a worker whose memory has grown, and TensorFlow never frees what it has compiled.
-    warnings.filterwarnings("ignore", "A worker stopped")
-    pool = loky.ProcessPoolExecutor(workers, initializer=process.tune, initargs=(threads,))
-    futures = {pool.submit(_complete, job, out, data_dir, workers == 1): job for job in jobs}
-    try:
-        for count, future in enumerate(loky.as_completed(futures), 1):
-            name = f"{futures[future].row.name}, seed {futures[future].seed}"
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = "failed"
-                failures.append(f"{name}: {error}")
-            _log.info("[%d/%d] %s: %s", count, len(jobs), name, outcome)
-    finally:
-        pool.shutdown(kill_workers=True)
-    return failures
+def run_all(jobs: Sequence[Job], out: Path, data_dir: Path, workers: int | None, ray: str | None) -> dict[str, str]:
+    """Returns the cause of each failure."""
+    complete = functools.partial(_complete, out=out, data_dir=data_dir, show_progress=not ray and workers in (None, 1))
+    works = {f"{job.row.name}, seed {job.seed}": functools.partial(complete, job) for job in jobs}
+    return pools.run_all(works, workers, ray)[1]
 
 
 def _complete(job: Job, out: Path, data_dir: Path, show_progress: bool) -> str:
@@ -96,11 +78,13 @@ def _complete(job: Job, out: Path, data_dir: Path, show_progress: bool) -> str:
         return "already recorded"
     run = RunFolder(out / "runs" / default_name(plan.config))
     complete_run(plan, run, show_progress, wait=True)
-    for filename, retest in job.retests.items():
-        if not (run.path / filename).exists():
-            write_csv(run.path / filename, evaluate_run(run, retest.settings, data_dir)[retest.table])
-    shutil.rmtree(record.path, ignore_errors=True)
-    for file in filter(Path.exists, [*(run.path / name for name in job.retests), *run.record_files]):
-        with replacing(record.path / file.name) as partial:
-            shutil.copyfile(file, partial)
+    with run.locked(wait=True):  # another process may be recording the same run
+        for filename, retest in job.retests.items():
+            if not (run.path / filename).exists():
+                write_csv(run.path / filename, evaluate_run(run, retest.settings, data_dir)[retest.table])
+        record.metrics.unlink(missing_ok=True)  # first, so that half a record never passes for a whole one
+        shutil.rmtree(record.path, ignore_errors=True)
+        for file in filter(Path.exists, [*(run.path / name for name in job.retests), *run.record_files]):
+            with replacing(record.path / file.name) as partial:
+                shutil.copyfile(file, partial)
     return "done"

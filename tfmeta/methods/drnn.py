@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tfmeta.data.task import Batch
 from tfmeta.methods.erm import ERM
+from tfmeta.methods.learner import State
 from tfmeta.settings import Settings
 
 
@@ -18,9 +19,13 @@ class DRNN(ERM):
             shape=(settings.groups,), initializer="zeros", name="log_weights", trainable=False
         )
 
-    def objective(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+    def start_step(self, images: tf.Tensor, seed: tf.Tensor) -> State:
+        """The weights are read once, so that every replica assigns the same new ones."""
+        return super().start_step(images, seed) | {"log_weights": tf.convert_to_tensor(self.log_weights)}
+
+    def objective(self, state: State, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
         losses = tf.nn.softmax_cross_entropy_with_logits(batch.tasks.query_labels, logits)
         by_group = tf.math.unsorted_segment_mean(losses, batch.groups, self.settings.groups)
-        log_weights = tf.nn.log_softmax(self.log_weights + self.settings.robust_rate * tf.stop_gradient(by_group))
+        log_weights = tf.stop_gradient(tf.nn.log_softmax(state["log_weights"] + self.settings.robust_rate * by_group))
         self.log_weights.assign(log_weights)
         return tf.reduce_sum(tf.exp(log_weights) * by_group)

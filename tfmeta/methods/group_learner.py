@@ -13,6 +13,7 @@ from tfmeta.nets.keras_net import KerasMaps
 from tfmeta.nets.mlp import MLP
 from tfmeta.nets.noise import subseed
 from tfmeta.nets.normalization import Normalization
+from tfmeta.nets.replicas import sharded
 from tfmeta.settings import Settings
 
 _HIDDEN = 200
@@ -93,7 +94,7 @@ class GroupLearner(Learner):
         return self.fold(state, task.query[None])[1][0]
 
     def solve_together(self, state: State, batch: Batch) -> tf.Tensor:
-        return self.fold(state, tf.gather(batch.images, batch.tasks.query))[1]
+        return sharded(lambda images: self.fold(state, images)[1], tf.gather(batch.images, batch.tasks.query))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         """A batch of images from one group -> their logits, after adapting to them."""

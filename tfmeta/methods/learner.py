@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfmeta.data.task import Batch, Task
 from tfmeta.nets.conv_stack import ConvStack, kernel_penalty
 from tfmeta.nets.jitter import jitter
+from tfmeta.nets.replicas import sharded
 from tfmeta.settings import Settings
 
 State = dict[str, Any]  # a nest of tensors; in training, state["seed"] seeds the noise
@@ -93,7 +94,7 @@ class Learner(keras.Model):
             total += self.settings.weight_decay * tf.add_n([tf.nn.l2_loss(v) for v in self.trainable_variables])
         return total, terms
 
-    def objective(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+    def objective(self, state: State, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
         """The data loss of a step whose tasks are solved together."""
         return cross_entropy(batch.tasks.query_labels, logits)
 
@@ -111,7 +112,7 @@ class Learner(keras.Model):
 
         def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
             logits = self.solve_together(state, batch)
-            return self.objective(batch, logits), logits
+            return self.objective(state, batch, logits), logits
 
         return differentiate(state, batch.tasks.query_labels, loss_and_logits)
 
@@ -143,7 +144,7 @@ class Learner(keras.Model):
 
     def solve_together(self, state: State, batch: Batch) -> tf.Tensor:
         """Logits [tasks, N, way] for a step's tasks, whose images are embedded as one batch."""
-        embedded = self.embed(state, batch.images)
+        embedded = sharded(lambda images: self.embed(state, images), batch.images)
         tasks = batch.tasks.taken_from(lambda positions: tf.gather(embedded, positions))
         return tf.vectorized_map(lambda task: self.solve(state, task), tasks)
 

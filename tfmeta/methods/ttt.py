@@ -11,6 +11,7 @@ from tfmeta.methods.group_learner import GroupLearner, without_moments
 from tfmeta.methods.inner_loop import descend
 from tfmeta.methods.learner import Outcome, State, cross_entropy, differentiate
 from tfmeta.nets.normalization import Normalization
+from tfmeta.nets.replicas import sharded
 from tfmeta.settings import Settings
 
 
@@ -37,13 +38,14 @@ class TTT(GroupLearner):
     def turn_loss(self, state: State, images: tf.Tensor) -> tf.Tensor:
         """Over all four turns of images [N, H, W, C], which are normalized by their own moments."""
         turned = tf.concat([tf.image.rot90(images, turns) for turns in range(4)], 0)
-        _, logits = self.predict(state | {"head": state["turn_head"]}, turned[None], Normalization())
+        state = state | {"head": state["turn_head"]}
+        logits = sharded(lambda part: self.predict(state, part[None], Normalization())[1][0], turned)
         return cross_entropy(tf.eye(4)[:, None], tf.reshape(logits, [4, -1, 4]))
 
     def learn_from_batch(self, state: State, batch: Batch) -> Outcome:
         def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
-            _, logits = self.predict(state, tf.gather(batch.images, batch.tasks.query))
-            return self.objective(batch, logits) + self.turn_loss(state, batch.images[::4]), logits
+            logits = sharded(lambda part: self.predict(state, part)[1], tf.gather(batch.images, batch.tasks.query))
+            return self.objective(state, batch, logits) + self.turn_loss(state, batch.images[::4]), logits
 
         return differentiate(state, batch.tasks.query_labels, loss_and_logits)
 

@@ -17,6 +17,7 @@ from tfmeta.nets.conv_stack import BlockWeights, ConvStack
 from tfmeta.nets.noise import dropout
 from tfmeta.nets.norm import Moments
 from tfmeta.nets.pooling import pool
+from tfmeta.nets.replicas import current_shard
 from tfmeta.settings import Settings
 
 _WORTH_COMPILING = 32  # images in a batch
@@ -74,10 +75,10 @@ def _block(
         y = convolve(x, kernel * scale)
     else:
         y = convolve(x, kernel)
-        if fused:
+        if fused and not current_shard():
             y, moments = norm.fused_batch_norm(y, gamma, beta)
             return shrink(y), moments
-        moments = norm.moments_of(y)
+        moments = norm.pooled(norm.moments_of(y))
         scale, shift = norm.scale_and_shift(moments, gamma, beta)
         y *= scale
     return tf.nn.bias_add(shrink(y), shift), moments
@@ -89,7 +90,7 @@ def _folded_block(
     count, height, width, _ = images.shape
     fused = fused and (count or 0) >= _WORTH_COMPILING
     windows = (first_block.fused_windows_of if fused else first_block.windows_of)(images)
-    moments = moments or first_block.moments_from(windows, weights.kernel)
+    moments = moments or norm.pooled(first_block.moments_from(windows, weights.kernel))
     scale, shift = norm.scale_and_shift(moments, weights.gamma, weights.beta)
     run = first_block.fused_convolve_and_pool if fused else first_block.convolve_and_pool
     y = run(windows, weights.kernel * scale, shift)

@@ -4,6 +4,7 @@ Its batch norm and dropout layers are replaced by ours. The stock ones keep stat
 and have a wrong second derivative.
 """
 
+import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -33,6 +34,9 @@ class _Pass:
     seed: tf.Tensor | None
     used: dict[int, Moments] = dataclasses.field(default_factory=dict)
     dropouts: int = 0
+
+
+_PASS: contextvars.ContextVar[_Pass] = contextvars.ContextVar("pass")  # each replica's thread has its own
 
 
 class _StandIn(keras.layers.Layer):
@@ -102,7 +106,7 @@ class KerasNet(keras.layers.Layer):
     def _features(self, weights: Sequence[tf.Tensor], x: tf.Tensor, call: _Pass) -> tuple[tf.Tensor, list[Moments]]:
         """A map is averaged, and of tokens the first is taken."""
         model, norms = self._parts()
-        self._call = lambda: call
+        _PASS.set(call)
         with keras.StatelessScope(list(zip(self.model.trainable_variables, weights, strict=True))):
             (y,) = keras.tree.flatten(model(keras.tree.map_structure(lambda _: x, model.input), training=False))
         features = tf.reduce_mean(y, [1, 2]) if y.shape.rank == 4 else y[:, 0] if y.shape.rank == 3 else y
@@ -119,12 +123,12 @@ class KerasNet(keras.layers.Layer):
         return _StandIn(functools.partial(self._batch_norm, layer, len(norms) - 1), layer.name)
 
     def _dropout(self, rate: float, x: tf.Tensor) -> tf.Tensor:
-        call = self._call()
+        call = _PASS.get()
         call.dropouts += 1
         return dropout(x, rate, call.seed, call.dropouts)
 
     def _batch_norm(self, layer: keras.Layer, index: int, x: tf.Tensor) -> tf.Tensor:
-        call, channels, places = self._call(), x.shape[-1], x.shape[1:-1].num_elements()
+        call, channels, places = _PASS.get(), x.shape[-1], x.shape[1:-1].num_elements()
         if index in call.used:
             raise InputError(f"The backbone calls {layer.name} twice. Each place needs a batch norm of its own.")
         gamma = tf.convert_to_tensor(layer.gamma) if layer.scale else tf.ones([channels])

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tfmeta.nets.replicas import current_shard, summed
+
 EPSILON = 1e-5
 
 
@@ -27,6 +29,15 @@ def merge(parts: Sequence[Moments]) -> Moments:
     )
     between = moments_of(means)
     return Moments(between.mean, between.variance + tf.reduce_mean(variances, 0))
+
+
+def pooled(own: Moments) -> Moments:
+    """The moments of a whole batch, from those of this replica's part."""
+    if not (shard := current_shard()):
+        return own
+    share = len(shard.rows) / shard.total
+    mean = summed(share * own.mean)
+    return Moments(mean, summed(share * (own.variance + tf.square(own.mean - mean))))
 
 
 def blend(old: Moments, new: Moments, share: tf.Tensor) -> Moments:

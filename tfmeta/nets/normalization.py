@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfmeta.nets import norm
 from tfmeta.nets.norm import Moments
+from tfmeta.nets.replicas import current_shard
 
 
 class Normalization(NamedTuple):
@@ -28,7 +29,7 @@ def normalize(
 ) -> tuple[tf.Tensor, Moments]:
     """The normalized maps, and the moments that were used."""
     *sides, _, groups, channels = x.shape
-    if how.fused and stored is None:
+    if how.fused and stored is None and (how.by_group or not current_shard()):
         apart = groups if how.by_group else 1
         flat = tf.reshape(x, [*sides, -1, apart * channels])
         flat, own = norm.fused_batch_norm(flat, tf.tile(gamma, [apart]), tf.tile(beta, [apart]), epsilon)
@@ -40,7 +41,7 @@ def normalize(
 
 def chosen_moments(stored: Moments | None, measure: Callable[[], Moments], how: Normalization) -> Moments:
     if stored is None:
-        return measure()
+        return measure() if how.by_group else norm.pooled(measure())
     if how.share is None:
         return stored
     own = measure()
