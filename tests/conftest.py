@@ -58,9 +58,9 @@ def start(command, *arguments, cwd, **variables):
     )
 
 
-def call(command, *arguments, cwd, succeeds=True):
+def call(command, *arguments, cwd, succeeds=True, **variables):
     """Runs a command to its end, and returns its standard output and error."""
-    child = start(command, *arguments, cwd=cwd)
+    child = start(command, *arguments, cwd=cwd, **variables)
     out, err = child.communicate()
     assert (child.returncode == 0) == succeeds, err
     assert "Traceback" not in err

@@ -1,6 +1,7 @@
 """The commands, run as a user runs them."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ import pytest
 from conftest import ROOT, call, names, start, write_classes
 
 from tfmeta import cli
+from tfmeta.arrays import read_arrays
 from tfmeta.errors import InputError
 from tfmeta.methods import settings_for
 
@@ -51,6 +53,27 @@ def test_a_killed_run_ends_as_an_unbroken_one_in_another_process(first_run, tmp_
     child.kill()
     child.communicate()
     assert not (tmp_path / "metrics.csv").exists()
+    call("run", *SMALL, "--run_dir=.", cwd=tmp_path)
+    for name in ("metrics.csv", "history.csv"):
+        assert (tmp_path / name).read_text() == (first_run[0] / name).read_text()
+
+
+def test_ctrl_c_and_sigterm_save_the_very_step_and_say_how_to_go_on(first_run, tmp_path):
+    saved = [0]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        child = start("run", *SMALL, "--run_dir=.", cwd=tmp_path)
+        while (
+            not (path := tmp_path / "checkpoint.npz").exists() or read_arrays(path, "progress")[1]["step"] == saved[-1]
+        ):
+            assert child.poll() is None
+            time.sleep(0.01)
+        seen = read_arrays(path, "progress")[1]["step"]
+        time.sleep(0.03)
+        child.send_signal(number)
+        assert "the same command resumes it" in child.communicate()[1]
+        assert child.returncode == 128 + number
+        saved.append(read_arrays(path, "progress")[1]["step"])
+        assert seen < saved[-1] < 200
     call("run", *SMALL, "--run_dir=.", cwd=tmp_path)
     for name in ("metrics.csv", "history.csv"):
         assert (tmp_path / name).read_text() == (first_run[0] / name).read_text()
@@ -105,6 +128,10 @@ def bad_files(home):
         ("run", "--test=folder:cut.zip", "cut.zip is damaged"),
         ("evaluate", "--run_dir=empty", "not a run folder"),
         ("evaluate", "--run_dir=empty --out=empty/metrics.csv", "the run's own files"),
+        ("run", "--model=anil --zoom=2", "head has no weights"),
+        ("run", "--photos=dogs", "--photos 'dogs'"),
+        ("sweep", "--grid=stpes=1,2", "flag in --grid 'stpes'"),
+        ("sweep", "--grid=steps=1,many", "--steps"),
         ("reproduce", "table_9", "cross_domain"),
     ],
 )
@@ -118,7 +145,7 @@ def test_bad_input_gets_one_message(home, bad_files, command, arguments, message
     assert set(home.glob("runs/*")) == before
 
 
-@pytest.mark.parametrize("command", ["run", "evaluate", "predict", "export", "reproduce", "report"])
+@pytest.mark.parametrize("command", ["run", "evaluate", "predict", "export", "reproduce", "sweep", "report"])
 def test_help_loads_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", f"tfmeta.{command}", "--help"]
     done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=True)

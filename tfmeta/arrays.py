@@ -19,7 +19,7 @@ def write_arrays(path: Path, arrays: Sequence[Any], **facts: Any) -> None:
 
 
 def read_arrays(path: Path, fact: str) -> tuple[list[np.ndarray], Any]:
-    """The arrays and one fact. Raises ValueError if the file is damaged."""
+    """The arrays and one fact. Raises ValueError if the file is damaged. The caller checks how many there are."""
     with path.open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(f"Cannot write {path}: {error.strerror or error}") from error
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Of writers that were killed. No other may be at work in the folder."""
+def remove_leftovers(folder: Path, older_than: float = 0) -> None:
+    """Of writers that were killed. One that has been silent for so many seconds counts as killed."""
     for scratch in folder.glob(f"{_SCRATCH}*"):
-        shutil.rmtree(scratch, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            if not older_than or time.time() - scratch.stat().st_mtime > older_than:
+                shutil.rmtree(scratch)

@@ -49,7 +49,7 @@ class Settings:
         "invert make new classes of old ones.",
         choices=("jitter", "nudge", "mirror", "invert"),
     )
-    photos: Names = _field((), "Training sets whose classes survive a flip. --augment makes no new classes of them.")
+    photos: Names = _field((), "Training sets to flip left to right at random. Mirror and invert leave them alone.")
     batch_size: int = _field(50, "ARM: images in one group's batch.", within=(1, 100_000))
     sampler: str = _field(
         "groups", "ARM: how training batches are drawn.", choices=("groups", "upweighted", "shuffled")

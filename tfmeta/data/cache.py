@@ -4,8 +4,8 @@ import contextlib
 import hashlib
 import json
 import logging
+import os
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,12 +15,14 @@ import pandas as pd
 import platformdirs
 from tqdm import tqdm
 
-from tfmeta.atomic import replacing
+from tfmeta.arrays import read_arrays, write_arrays
+from tfmeta.atomic import remove_leftovers
 from tfmeta.data import files, images
 from tfmeta.data.images import Picture, Shape
 from tfmeta.errors import InputError
 
 _VERSION = 1  # raise it when decoding changes
+_LONGEST_WRITE = 3600  # seconds
 _log = logging.getLogger(__name__)
 
 Entry = tuple[str, Picture | bytes]  # a path with its picture or, for a file of labels, its content
@@ -58,19 +60,20 @@ def cached(
     title: str, key: Sequence[object], sources: Sequence[Path], shape: Shape, produce: Callable[[], Iterable[Entry]]
 ) -> Pictures:
     """What `produce` yields, which must depend only on `key`, `shape` and the content of `sources`."""
-    file = cache_dir() / f"{_hash([key, shape])}.npz"
-    stats = ((str(source), source.stat()) for source in sources)
+    file = cache_dir() / f"{_hash([key, shape])}.pictures.npz"
+    stats = ((os.path.abspath(source), source.stat()) for source in sources)
     stamp = _hash([_VERSION, [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]])
-    damaged_or_absent = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with contextlib.suppress(*damaged_or_absent), file.open("rb") as stream, np.load(stream) as stored:
-        if stored["stamp"] == stamp:
-            return _unpack(stored["pixels"], json.loads(stored["listing"].tobytes()))
+    with contextlib.suppress(OSError, ValueError):  # absent or damaged
+        (pixels,), listing = read_arrays(file, "listing")
+        if listing["stamp"] == stamp:
+            return _unpack(pixels, listing)
+        del pixels
 
     entries = tqdm(produce(), f"Reading {title}", unit=" files", delay=1, leave=False, disable=None)
     pixels, listing = _pack(entries, shape)
     try:
-        with replacing(file) as partial:
-            np.savez(partial, stamp=stamp, pixels=pixels, listing=np.frombuffer(json.dumps(listing).encode(), np.uint8))
+        remove_leftovers(file.parent, older_than=_LONGEST_WRITE)
+        write_arrays(file, [pixels], listing=listing | {"stamp": stamp})
     except OSError as error:
         _log.warning("Going on without caching %s: %s", title, error)
     return _unpack(pixels, listing)

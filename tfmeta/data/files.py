@@ -12,6 +12,7 @@ from pathlib import Path
 from tfmeta.errors import InputError
 
 MAX_FILE_BYTES = 2**30
+MAX_GROWTH = 100  # an archive may unpack to this many times its size, plus MAX_FILE_BYTES
 ARCHIVE_FILE = r"(?i:\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz)))$"
 _CLUTTER = re.compile(r"(?:^|/)(?:\.[^/]|__MACOSX/|@eaDir/)")  # what operating systems and notebooks leave behind
 
@@ -47,16 +48,22 @@ def _read_archive(file: Path, pattern: str) -> Iterator[tuple[str, bytes]]:
     try:
         if file.suffix.lower() == ".zip":
             with zipfile.ZipFile(file) as archive:
-                for entry in archive.infolist():
-                    if _wanted(name := entry.filename.replace("\\", "/"), pattern):
-                        _check_size(f"{name} in {file.name}", entry.file_size)
-                        yield name, archive.read(entry)
+                entries = [(entry.filename.replace("\\", "/"), entry) for entry in archive.infolist()]
+                entries = [(name, entry) for name, entry in entries if _wanted(name, pattern)]
+                _check_growth(file, sum(entry.file_size for _, entry in entries))
+                for name, entry in entries:
+                    _check_size(f"{name} in {file.name}", entry.file_size)
+                    yield name, archive.read(entry)
         else:
             with tarfile.open(file) as tape:
+                unpacked = 0
                 for member in tape:
+                    _check_growth(file, member.offset_data + member.size)  # even a skipped member is unpacked
                     if not member.isdir() and _wanted(member.name, pattern) and (stream := tape.extractfile(member)):
                         _check_size(f"{member.name} in {file.name}", member.size)
-                        yield printable(member.name), stream.read()
+                        content = stream.read()
+                        _check_growth(file, unpacked := unpacked + len(content))  # links may repeat a member
+                        yield printable(member.name), content
                 # tarfile takes a cut or damaged header for the end. A whole archive ends in zeros.
                 if set(tape.fileobj.read(2**20)) != {0}:  # type: ignore[call-arg]
                     raise tarfile.ReadError("it has no end marker")
@@ -78,6 +85,11 @@ def printable(path: str) -> str:
 def _check_size(name: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"{name} has {size:,} bytes; the limit for one file is {MAX_FILE_BYTES:,}.")
+
+
+def _check_growth(archive: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES and size > (limit := MAX_FILE_BYTES + MAX_GROWTH * archive.stat().st_size):
+        raise InputError(f"The archive {archive.name} unpacks to more than its limit of {limit:,} bytes.")
 
 
 def _raise_unless_missing(error: OSError) -> None:

@@ -19,10 +19,11 @@ def as_new_classes(
     changes = random.integers(2, size=(4, classes.max() + 1), dtype=bool)[:, classes]
     transposed, upended, mirrored, inverted = changes & ~are_photos
     if "mirror" in augment:  # together, the eight flips and quarter turns
-        mirrored |= are_photos & random.integers(2, size=classes.shape, dtype=bool)
         images[transposed] = images[transposed].swapaxes(1, 2)
         images[upended] = images[upended][:, ::-1]
         images[mirrored] = images[mirrored][:, :, ::-1]
     if "invert" in augment:
         images[inverted] = 255 - images[inverted]
+    flipped = are_photos & random.integers(2, size=classes.shape, dtype=bool)
+    images[flipped] = images[flipped][:, :, ::-1]
     return images
