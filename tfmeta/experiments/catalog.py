@@ -81,7 +81,7 @@ EXPERIMENTS = {
     "arm_claims": Experiment(
         "The appendix's claims, tested", claims.arm_claims, [*arm.MNIST.values(), *arm.FEMNIST.values()]
     ),
-    "arm_learned_groups": _arm_table("Table 2: unknown groups", [arm.MNIST["erm"], arm.MNIST["ttt"], arm.LEARNED]),
+    "arm_learned_groups": _arm_table("Table 2: unknown groups", arm.UNKNOWN_GROUPS),
     "vae_samples": Experiment("Figure 5: what the groups mean", arm_pictures.vae_samples, [arm.LEARNED], 1),
     "corruptions": Experiment("One image under every corruption", arm_pictures.corruptions),
     "arm_cifar10_c": _arm_table("ARM on CIFAR-10-C", [*arm.CIFAR.values()], 1),

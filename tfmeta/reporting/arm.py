@@ -34,6 +34,13 @@ CIFAR, TINY = _rows("cifar10_c", _ON_CORRUPTIONS), _rows("tiny_imagenet_c", _ON_
 ABLATIONS = {"arm_cml": "context_ablation", "arm_bn": "bn_adaptation", "arm_ll": "loss_ablation"}
 FULL_WIDTH = Row("default_arm_cml", "ARM-CML")
 LEARNED = Row("arm_cml_learned_groups", "ARM-CML, learned groups")
+UNKNOWN_GROUPS = (
+    MNIST["erm"],
+    LEARNED,
+    MNIST["ttt"],
+    Row("arm_cml_learned_groups_plain", "ARM-CML, learned groups, trained as ERM and TTT", most_seeds=1),
+    Row("erm_recipe_rotated_mnist", "ERM, trained as ARM-CML", most_seeds=1),
+)
 PLOTTED = (MNIST["erm"], MNIST["arm_cml"], MNIST["arm_bn"], MNIST["arm_ll"])
 
 # Worst-group and average accuracy.
@@ -86,7 +93,8 @@ def table(rows: Sequence[Row], records: Records) -> Table:
 def _budget(settings: Settings) -> dict[str, object]:
     filters = f", {settings.filters} filters" * settings.backbone.startswith("convnet")
     batches = f"{settings.tasks} x {settings.batch_size}"
-    return {"network": settings.backbone + filters, "steps": settings.steps, "images a step": batches}
+    recipe = ", ".join([settings.optimizer, *settings.augment])
+    return {"network": settings.backbone + filters, "recipe": recipe, "steps": settings.steps, "images a step": batches}
 
 
 def groups(records: Records) -> Plot:
