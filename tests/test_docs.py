@@ -10,13 +10,14 @@ from conftest import ROOT, call, write_classes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALLER = {"run": ["--steps=4", "--episodes=20", "--filters=4"], "evaluate": ["--streams=1"]}
+SMALLER["sweep"] = SMALLER["run"]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/commands.md", "docs/arm.md"])
+@pytest.mark.parametrize("page", ["docs/commands.md", "docs/arm.md", "docs/scaling.md"])
 def test_the_examples_run(page, tmp_path):
     for line in "".join(blocks(page, "sh")).splitlines():
         _, _, module, *arguments = shlex.split(line)

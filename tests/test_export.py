@@ -17,6 +17,7 @@ from tfmeta.run_folder import Config
 
 NAMES = ["cat, grey", "犬", "zebra"]
 IMAGES = [photographs.chelsea(), photographs.coffee()[:17, :40], photographs.astronaut()[:28, :28]]
+IMAGES.append(np.pad(photographs.coffee()[:30, :20], ((5, 60), (40, 30), (0, 0))))  # one that --align moves
 RUNNER = """
 import json, sys
 sys.modules["tfmeta"] = None
@@ -49,10 +50,15 @@ def test_each_format_matches_predict(tmp_path):
         "": ["", ".tflite"],
         "maml": [".onnx", ".tflite"],
         "arm_cml": [".onnx", ".tflite"],
+        "protonet": [".onnx", ".tflite"],
     }.items():
         classifier = bundled
         if model:
             settings = settings_for(model=model, filters=4, way=3, classes=3, inner_steps=1)
+            if model == "protonet":
+                settings = settings_for(
+                    filters=4, align=True, local_contrast=True, zoom=1.5, keep_map=True, cosine=True
+                )
             learner = build_learner(settings)
             if model == "arm_cml":  # untrained, it would hardly tell images apart
                 learner.head.kernels[0].assign(learner.head.kernels[0] * 100)
@@ -73,4 +79,4 @@ def test_each_format_matches_predict(tmp_path):
 def test_exporting_replaces_nothing_else(tmp_path, name, message):
     Image.fromarray(IMAGES[0]).save(tmp_path / "photo.png")
     with pytest.raises(tfmeta.InputError, match=message):
-        tfmeta.load().adapt(IMAGES, NAMES).export(tmp_path / name)
+        tfmeta.load().adapt(IMAGES[:3], NAMES).export(tmp_path / name)

@@ -60,7 +60,7 @@ def test_the_bundled_model_is_small_and_beats_pixels_on_a_set_that_it_never_saw(
 def test_resizing_is_trainings_before_rounding(height, width, color):
     rgb = np.random.default_rng(height).integers(80, 176, (height, width, 3), np.uint8)  # Lanczos overshoots
     np.testing.assert_allclose(
-        resize(rgb, Shape(28, color)), fit(Image.fromarray(rgb), Shape(28, color)).pixels, atol=2
+        resize(Image.fromarray(rgb), Shape(28, color)), fit(Image.fromarray(rgb), Shape(28, color)).pixels, atol=2
     )
 
 
@@ -210,3 +210,10 @@ def test_an_arm_model_streams_across_calls_and_labels_a_folder_without_support(d
         Image.fromarray(image).save(tmp_path / f"{number:02}.png")
     call("predict", "--run_dir=run", "--images=.", "--out=labels.csv", cwd=tmp_path)
     assert (pd.read_csv(tmp_path / "labels.csv")["label"] == labels).mean() > 0.8
+
+
+def test_resizing_a_large_picture_of_pure_black_and_white_is_trainings_too():
+    image = Image.fromarray(
+        np.uint8(np.random.default_rng(0).integers(0, 2, (20, 30, 3)) * 255).repeat(20, 0).repeat(20, 1)
+    )
+    np.testing.assert_allclose(resize(image, Shape(28, True)), fit(image, Shape(28, True)).pixels, atol=2)

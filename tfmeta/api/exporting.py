@@ -27,8 +27,9 @@ def export(probabilities: Callable[[tf.Tensor], tf.Tensor], shape: Shape, class_
 
     @tf.function(input_signature=[_IMAGE], autograph=False)
     def classify(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        weights = (resizing.weights(keras.ops, tf.shape(image)[axis], shape.size) for axis in (0, 1))
-        pixels = resizing.resize_with(keras.ops, image, shape, *weights)
+        down, across = (resizing.weights(keras.ops, tf.shape(image)[axis], shape.size) for axis in (0, 1))
+        narrow = tf.transpose(tf.cast(image, tf.float32), [2, 0, 1]) @ tf.transpose(across)
+        pixels = resizing.shorten(keras.ops, narrow, shape, down)
         pixels = tf.reshape(pixels, [1, shape.size, shape.size, 3 if shape.color else 1])
         return {"probabilities": probabilities(pixels)[0], "class_names": tf.constant([str(n) for n in class_names])}
 

@@ -1,8 +1,9 @@
 """A user's images, as a folder, files or arrays. They are decoded a batch at a time, however many there are."""
 
-import functools
 import io
+import itertools
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -74,13 +75,21 @@ def labelled(images: Images, labels: Sequence | None) -> list[tuple[Source, Any]
 def batches(
     sources: Sequence[Source], shape: Shape, size: int, on_error: OnError
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """The positions and pixels of those that can be read."""
-    with ThreadPoolExecutor(loky.cpu_count()) as pool:
+    """The positions and pixels of those that can be read. The next batch is read while the caller uses this one."""
+    threads = loky.cpu_count()
+    with ThreadPoolExecutor(threads) as pool:
+
+        def begin(start: int) -> Iterator[list[np.ndarray | InputError]]:
+            batch, each = sources[start : start + size], math.ceil(size / (8 * threads))
+            parts = (batch[first : first + each] for first in range(0, len(batch), each))
+            return pool.map(lambda part: [_read(shape, source) for source in part], parts)
+
+        upcoming = begin(0)
         for start in range(0, len(sources), size):
-            read = {}
-            for position, result in enumerate(pool.map(functools.partial(_read, shape), sources[start : start + size])):
+            results, upcoming, read = upcoming, begin(start + size), {}
+            for position, result in enumerate(itertools.chain.from_iterable(results), start):
                 if not isinstance(result, InputError):
-                    read[start + position] = result
+                    read[position] = result
                 elif on_error:
                     on_error(result)
                 else:
@@ -91,7 +100,7 @@ def batches(
 
 def _read(shape: Shape, source: Source) -> np.ndarray | InputError:
     try:
-        return resize(np.asarray(source.open()), shape)
+        return resize(source.open(), shape)
     except InputError as error:
         return error
 

@@ -37,7 +37,7 @@ def open_image(file: Path | IO[bytes], name: str) -> Image.Image:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(file, formats=_FORMATS)
         with image:
-            ImageOps.exif_transpose(image, in_place=True)
+            ImageOps.exif_transpose(image, in_place=True)  # loads it too
             return as_rgb(image)
     except Image.UnidentifiedImageError:
         raise InputError(f"Cannot read the image {name}: it is damaged, or not one of {', '.join(_FORMATS)}.") from None
@@ -52,7 +52,7 @@ def as_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def fit(image: Image.Image, shape: Shape) -> Picture:

@@ -33,7 +33,7 @@ _CHANGES = {
 ABLATED = tuple(Row("recipe_ablation", label, override) for override, label in _CHANGES.items())
 ABLATED_TRANSFER = (
     Row("recipe_ablation_transfer", "Omniglot to traffic"),
-    Row("recipe_ablation_transfer", "Omniglot to traffic, without invert", "augment=jitter,mirror"),
+    Row("recipe_ablation_transfer", "Omniglot to traffic, with invert", "augment=jitter,mirror,invert"),
 )
 
 
