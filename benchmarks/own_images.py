@@ -49,7 +49,7 @@ def samples() -> dict[str, np.ndarray]:
 
 def remember_features(classifier: Any) -> Any:
     """Trials reuse a few images, and a pretrained network is slow."""
-    embed, known = classifier._embed, {}
+    embed, known = classifier._embed.traced, {}
 
     def features(images: np.ndarray) -> np.ndarray:
         for image in images:
@@ -57,8 +57,8 @@ def remember_features(classifier: Any) -> Any:
                 known[image.tobytes()] = embed(image[None])[0]
         return np.stack([known[image.tobytes()] for image in images])
 
-    classifier._embed = features
-    classifier._label = lambda state, images: classifier.learner.classify(state, features(images))
+    classifier._embed.traced = features
+    classifier._label.traced = lambda state, images: classifier.learner.classify(state, features(images))
     return classifier
 
 

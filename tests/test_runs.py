@@ -139,8 +139,8 @@ def test_the_interval_is_over_episodes(tmp_path):
 def test_each_test_image_is_embedded_once_however_many_episodes(tmp_path, glyphs):
     plan = plan_run({"filters": 4}, tmp_path)
     evaluator = build_evaluator(plan.config.settings)
-    embed, counts = evaluator._embed, []
-    evaluator._embed = lambda images: counts.append(len(images)) or embed(images)
+    embed, counts = evaluator._embed.traced, []
+    evaluator._embed.traced = lambda images: counts.append(len(images)) or embed(images)
     evaluator.accuracies(plan.tests[0], 10_000)
     assert 0 <= sum(counts) - glyphs.split("test").counts()["images"] < counts[0]
     assert evaluator._scorer.cache_info().misses == embed.experimental_get_tracing_count() == 1

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from scipy import special
 from tqdm import tqdm
 
 from tfmeta.api import inputs
@@ -18,14 +19,12 @@ from tfmeta.api.polarity import needs_inverting
 from tfmeta.arrays import read_arrays, write_arrays
 from tfmeta.atomic import replacing
 from tfmeta.data.images import Shape
-from tfmeta.engine.evaluator import pieces
+from tfmeta.engine.fixed_batches import FixedBatches, embedder
 from tfmeta.engine.jobs import choose_model, load_learner
 from tfmeta.errors import InputError
 from tfmeta.methods import METHODS
 from tfmeta.methods.learner import Learner, State
 from tfmeta.run_folder import Config, RunFolder
-
-_PIXELS_AT_ONCE = 128 * 28 * 28
 
 
 class _Adaptation(NamedTuple):
@@ -63,9 +62,7 @@ class Classifier:
         self.shape = Shape(self.settings.image_size, self.settings.color)
         self.metrics: pd.DataFrame | None = None  # the run's test scores
         self._adapted: _Adaptation | None = None
-        self._at_once = max(1, _PIXELS_AT_ONCE // self.shape.size**2)
-        self._embed = tf.function(lambda images: learner.embed(learner.start(), images), autograph=False)
-        self._label = tf.function(learner.label, autograph=False)
+        self._embed, self._label = embedder(learner), FixedBatches(learner.label, self.shape.size)
         self._fold = tf.function(learner.fold, autograph=False) if self.by_group else None
 
     @property
@@ -153,7 +150,7 @@ class Classifier:
         return self.leave_one_out.temperature if self.leave_one_out else 1.0
 
     def _from_support(self, support: Sequence[tuple[Source, Any]], on_error: OnError) -> _Adaptation:
-        read = list(inputs.batches([source for source, _ in support], self.shape, self._at_once, on_error))
+        read = list(inputs.batches([source for source, _ in support], self.shape, self._embed.size, on_error))
         given = [support[position][1] for positions, _ in read for position in positions]
         names = sorted({label for _, label in support})
         if empty := set(names) - set(given):
@@ -169,23 +166,16 @@ class Classifier:
         # A copy would count twice, and would give its twin away in leave-one-out.
         is_new = ~pd.DataFrame({"label": labels, "pixels": [image.tobytes() for image in pixels]}).duplicated()
         pixels, labels, inverts = pixels[is_new], labels[is_new], needs_inverting(pixels, self.settings)
-        embedded = self._embedded(255 - pixels if inverts else pixels)
+        embedded = self._embed(255 - pixels if inverts else pixels)
         state = self.learner.adapt(self.learner.start(), tf.constant(embedded), tf.one_hot(labels, len(names)))
         return _Adaptation(state, names, inverts, leave_one_out(self.learner, embedded, labels))
 
-    def _embedded(self, pixels: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._embed(self._filled(part))[: len(part)] for part in pieces(pixels, self._at_once)])
-
-    def _filled(self, pixels: np.ndarray) -> np.ndarray:
-        """All batches have one shape, which is traced once. No image affects another here."""
-        return np.resize(pixels, (self._at_once, *pixels.shape[1:]))
-
     def _scored(self, sources: Sequence[Source], on_error: OnError) -> Iterator[tuple[Sequence[int], np.ndarray]]:
         adapted = self._current()
-        for positions, pixels in inputs.batches(sources, self.shape, self._at_once, on_error):
+        for positions, pixels in inputs.batches(sources, self.shape, self._embed.size, on_error):
             inverts = adapted.inverts if self._adapted else needs_inverting(pixels, self.settings)
-            logits = self._label(adapted.state, self._filled(255 - pixels if inverts else pixels))
-            yield positions, tf.nn.softmax(logits / self._temperature()).numpy()[: len(positions)]
+            logits = self._label(255 - pixels if inverts else pixels, adapted.state)
+            yield positions, special.softmax(logits / self._temperature(), -1)
 
     def _streamed(self, sources: Sequence[Source], on_error: OnError) -> Iterator[tuple[Sequence[int], np.ndarray]]:
         assert self._fold

@@ -12,9 +12,9 @@ from tfmeta.data.image_set import ImageSet
 from tfmeta.data.shifts import SHIFTS, levels, shifted
 from tfmeta.data.task import Task
 from tfmeta.engine.evaluator import Evaluator, pieces
+from tfmeta.engine.fixed_batches import embedder
 from tfmeta.methods.learner import Learner, accuracy
 
-_PIXELS_AT_ONCE = 128 * 28 * 28  # embedded together: few enough for the activations to stay in cache
 _VALUES_AT_ONCE = 2**21  # of embeddings, gathered into episodes together
 _POSITIONS_AT_ONCE = 2**23
 
@@ -24,15 +24,12 @@ Warp = Callable[[np.ndarray], np.ndarray]
 class EpisodeEvaluator(Evaluator):
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner)
-        self._embed = tf.function(lambda images: learner.embed(learner.start(), images), autograph=False)
+        self._embed = embedder(learner)
         self._scorer = functools.cache(self._trace_scorer)
 
     def embed(self, data: ImageSet, positions: np.ndarray, warp: Warp | None = None) -> np.ndarray:
-        size, embedded = max(1, _PIXELS_AT_ONCE // self.learner.settings.image_size**2), []
-        for batch in pieces(positions, size):
-            images = data.images(np.resize(batch, size))  # all of one shape, which is compiled once
-            embedded.append(self._embed(warp(images) if warp else images).numpy()[: len(batch)])
-        return np.concatenate(embedded)
+        images = map(data.images, pieces(positions, self._embed.size))
+        return np.concatenate([self._embed(warp(batch) if warp else batch) for batch in images])
 
     def accuracies(self, sampler: EpisodeSampler, episodes: int, warp: Warp | None = None) -> np.ndarray:
         """[episodes, stages] for the sampler's first episodes."""

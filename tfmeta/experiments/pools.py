@@ -1,7 +1,6 @@
 """Many runs at once: in this machine's processes, or on Ray."""
 
 import contextlib
-import functools
 import logging
 import multiprocessing
 import os
@@ -68,7 +67,7 @@ def _in_processes(workers: int) -> Iterator[Submit]:
 
     with ThreadPoolExecutor(workers) as queue:
         try:
-            yield functools.partial(queue.submit, run)
+            yield lambda work: queue.submit(run, work)
         except BaseException:
             queue.shutdown(wait=False, cancel_futures=True)
             for child in multiprocessing.active_children():
