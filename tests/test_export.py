@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from conftest import call, write_classes
@@ -66,6 +67,12 @@ def test_each_format_matches_predict(tmp_path):
         for name in (f"{model or 'bundled'}{suffix}" for suffix in suffixes):
             classifier.export(tmp_path / name)
             expected[name] = classifier.probabilities(IMAGES)
+
+    settings = settings_for(backbone="own", cosine=True)
+    gelu = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(8, "gelu")])  # as in DINOv2
+    classifier = Classifier(build_learner(settings, gelu), Config(settings, {}, {}, [])).adapt(support)
+    classifier.export(tmp_path / "gelu.onnx")
+    expected["gelu.onnx"] = classifier.probabilities(IMAGES)
 
     np.savez(tmp_path / "images.npz", *IMAGES)
     lines = subprocess.check_output([sys.executable, "-c", RUNNER, *expected], cwd=tmp_path, text=True).splitlines()

@@ -1,5 +1,6 @@
 """A user's own images: decoding, layouts, archives and the cache."""
 
+import base64
 import io
 import os
 import shutil
@@ -59,6 +60,25 @@ def test_a_picture_is_the_same_however_it_was_saved(content):
 def test_one_bit_images_are_antialiased():
     pixels = images.decode(saved(Image.fromarray(GREY > 128)), "x", Shape(16)).pixels
     assert len(np.unique(pixels)) > 20
+
+
+# A red upper half and a blue left quarter, stored on its side.
+HEIC = (
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAADRpbG9jAAAA"
+    "AERAAAIAAQAAAAABxQABAAAAAAAAAIIAAgAAAAACRwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAAAAABAABodmMxAAAAABVpbmZl"
+    "AgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADAaXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH/"
+    "/wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbqSSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNj"
+    "b2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAABBwaXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEFgQIDBIUA"
+    "AAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAK5tZGF0AAAAfigBrwT4QTJp2//WV///+4BvZf3kYYYQf8FLG+/VeH//qGZWnC8x/PtOjfXcN/8z"
+    "8IcpFt6qvMNngzy9/WjVPi/JVElHTM0/dMY6Gv7KHnyrUlvHc6siuBaqlyJDY55ZbcyIcYSM2u24r/TY2vBBekgvJNFzC9J/coL//H7/wAAAAAZF"
+    "eGlmAABNTQAqAAAACAABARIAAwAAAAEABgAAAAAAAA=="
+)
+
+
+def test_a_phones_heic_is_turned_upright_once():
+    pixels = images.decode(base64.b64decode(HEIC), "photo.heic", Shape(16, color=True)).pixels
+    corners = [[200, 0, 200], [200, 0, 0], [0, 0, 200], [0, 0, 0]]
+    np.testing.assert_allclose(pixels[[0, 0, -1, -1], [0, -1, 0, -1]], corners, atol=12)
 
 
 def test_a_huge_image_is_refused_from_its_header():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfmeta.api import resizing
@@ -61,11 +62,20 @@ def _onnx(classify: Any, path: Path) -> None:
     except ImportError as error:
         raise MissingExtraError("Exporting to ONNX", "onnx") from error
     with replacing(path) as partial:
-        tf2onnx.convert.from_function(classify, [_IMAGE], opset=18, output_path=str(partial))
+        tf2onnx.convert.from_function(
+            classify, [_IMAGE], opset=18, output_path=str(partial), custom_op_handlers={"Erfc": (_erfc, [])}
+        )
         try:  # the converter only logs an operation that it lacks
             onnx.checker.check_model(partial)
         except onnx.checker.ValidationError as error:
             raise InputError(f"ONNX cannot express this backbone. Export a SavedModel. {error}") from error
+
+
+def _erfc(graph: Any, node: Any, name: str, _: object) -> None:
+    """A transformer's GELU needs it, and ONNX has only erf."""
+    one, erf = graph.make_const(f"{name}/one", np.ones((), np.float32)), graph.make_node("Erf", node.input)
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 _WRITERS = {"": _saved_model, ".tflite": _litert, ".onnx": _onnx}
