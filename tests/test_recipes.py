@@ -117,3 +117,11 @@ def test_zoom_joins_the_features_of_three_views_in_testing_only():
     views = np.hstack([plain.embed(plain.start(), magnify(images, factor)) for factor in (1, 2, 4)])
     np.testing.assert_allclose(zoomed.embed(zoomed.start(), images) * 3**0.5, views, atol=1e-5)
     assert zoomed.embed(zoomed.start_step(images, tf.constant([0, 0])), images).shape == (5, 4)
+
+
+def test_a_closely_cropped_drawing_is_aligned_against_its_true_background():
+    frame = np.full((1, 28, 28, 1), 200, np.float32)
+    frame[:, 3:-3, 3:-3] = 0
+    aligned = align(tf.constant(frame)).numpy()[0, ..., 0]
+    assert (aligned[0, 0], aligned[14, 14]) == (0, 0)
+    assert aligned.max() > 150

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 _SPREAD = 0.21  # the ink's standard deviation afterwards, as a share of a side
-_PLAIN_SHARE = 0.35  # of a drawing's pixels are background, at least
+_FLAT = 0.05  # how much a drawing's background may vary, as a share of its mean ink
 
 
 def align(images: tf.Tensor) -> tf.Tensor:
@@ -13,10 +13,10 @@ def align(images: tf.Tensor) -> tf.Tensor:
     An image without a plain background, such as a photograph, stays as it is.
     """
     images, size = tf.cast(images, tf.float32), images.shape[1]
-    background = _backgrounds(images)
-    ink = tf.reduce_mean(tf.abs(images - background), -1) + 1e-6
-    ink /= tf.reduce_sum(ink, [1, 2], keepdims=True)
-    is_drawing = tf.reduce_mean(tf.cast(ink < 0.1 / size**2, tf.float32), [1, 2], keepdims=True) > _PLAIN_SHARE
+    background, variation = _backgrounds(images)
+    ink = tf.reduce_mean(tf.abs(images - background), -1)
+    is_drawing = variation < _FLAT * tf.reduce_mean(ink, [1, 2], keepdims=True)
+    ink = (ink + 1e-6) / tf.reduce_sum(ink + 1e-6, [1, 2], keepdims=True)
 
     def mean(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(ink * values, [1, 2], keepdims=True)
@@ -52,10 +52,18 @@ def _centred(size: int) -> np.ndarray:
     return np.arange(size, dtype=np.float32) - (size - 1) / 2
 
 
-def _backgrounds(images: tf.Tensor) -> tf.Tensor:
-    """The median of each image's border, [N, 1, 1, C]."""
-    border = tf.concat([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], 1)
-    return tf.math.top_k(tf.transpose(border, [0, 2, 1]), border.shape[1] // 2).values[:, None, None, :, -1]
+def _backgrounds(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The middle [N, 1, 1, C] and the width [N, 1, 1] of the narrowest range that holds a quarter of the pixels.
+
+    The border would mislead: a closely cropped drawing has much of its ink there.
+    """
+    sample = images[:, ::2, ::2]
+    count = sample.shape[1] ** 2
+    falling = tf.math.top_k(tf.transpose(tf.reshape(sample, [-1, count, images.shape[-1]]), [0, 2, 1]), count).values
+    highs, lows = falling[..., : -(count // 4)], falling[..., count // 4 :]
+    width = tf.reduce_min(highs - lows, -1, keepdims=True)
+    middle = tf.reduce_max(tf.where(highs - lows <= width, (highs + lows) / 2, -1.0), -1)
+    return middle[:, None, None], tf.reduce_mean(width, 1, keepdims=True)
 
 
 def _sampled(images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
