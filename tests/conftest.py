@@ -10,6 +10,7 @@ from hypothesis import settings
 from PIL import Image
 
 from tfmeta import process
+from tfmeta.arrays import read_arrays
 
 process.tune()
 TF = importlib.import_module("tensorflow")  # after the tuning
@@ -65,6 +66,11 @@ def call(command, *arguments, cwd, succeeds=True, **variables):
     assert (child.returncode == 0) == succeeds, err
     assert "Traceback" not in err
     return out, err
+
+
+def saved_step(run_dir):
+    path = run_dir / "checkpoint.npz"
+    return read_arrays(path, "progress")[1]["step"] if path.exists() else 0
 
 
 def write_classes(root, classes, images=4, seed=0):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from conftest import call, start
+from conftest import call, saved_step, start
 
 from tfmeta.engine.gradients import MetaGradient
 from tfmeta.engine.plan import plan_run
@@ -84,7 +84,7 @@ def workers(tmp_path, glyphs):
 def test_two_workers_train_one_model_and_resume_after_one_is_killed(workers, tmp_path):
     chief, other = workers(RUN, RUN)
     run = tmp_path / "worker0/run"
-    while not (run / "checkpoint.npz").exists():
+    while not saved_step(run):
         assert chief.poll() is None, chief.communicate()
         time.sleep(0.01)
     other.kill()
@@ -92,6 +92,14 @@ def test_two_workers_train_one_model_and_resume_after_one_is_killed(workers, tmp
     assert chief.returncode
     assert "Run the same command on each" in err
     assert not (run / "metrics.csv").exists()
+
+    killed_at = saved_step(run)
+    pair = workers(RUN, RUN)
+    while saved_step(run) == killed_at:
+        assert pair[0].poll() is None
+        time.sleep(0.01)
+    pair[1].terminate()  # both stop at one step, which the chief saves
+    assert ["resumes it" in worker.communicate(timeout=120)[1] for worker in pair] == [True, True]
 
     pair = workers(RUN, RUN)
     (chiefs, _), (others, _) = outputs = [worker.communicate(timeout=120) for worker in pair]

@@ -8,10 +8,9 @@ import time
 
 import pandas as pd
 import pytest
-from conftest import ROOT, call, names, start, write_classes
+from conftest import ROOT, call, names, saved_step, start, write_classes
 
 from tfmeta import cli
-from tfmeta.arrays import read_arrays
 from tfmeta.errors import InputError
 from tfmeta.methods import settings_for
 
@@ -62,17 +61,14 @@ def test_ctrl_c_and_sigterm_save_the_very_step_and_say_how_to_go_on(first_run, t
     saved = [0]
     for number in (signal.SIGINT, signal.SIGTERM):
         child = start("run", *SMALL, "--run_dir=.", cwd=tmp_path)
-        while (
-            not (path := tmp_path / "checkpoint.npz").exists() or read_arrays(path, "progress")[1]["step"] == saved[-1]
-        ):
+        while (seen := saved_step(tmp_path)) == saved[-1]:
             assert child.poll() is None
             time.sleep(0.01)
-        seen = read_arrays(path, "progress")[1]["step"]
-        time.sleep(0.03)
+        time.sleep(0.05)
         child.send_signal(number)
         assert "the same command resumes it" in child.communicate()[1]
         assert child.returncode == 128 + number
-        saved.append(read_arrays(path, "progress")[1]["step"])
+        saved.append(saved_step(tmp_path))
         assert seen < saved[-1] < 200
     call("run", *SMALL, "--run_dir=.", cwd=tmp_path)
     for name in ("metrics.csv", "history.csv"):

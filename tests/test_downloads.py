@@ -64,6 +64,14 @@ def test_a_bad_download_is_never_kept(served, tmp_path, content, cause):
     assert len(toy.read(tmp_path / "data", Shape()).pixels) == 24
 
 
+def test_a_download_that_is_cut_short_is_not_kept(served, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(MissingDataError, match="its download failed"):
+        patch.setattr(http.server.SimpleHTTPRequestHandler, "copyfile", lambda _, file, out: out.write(file.read(999)))
+        served[1].read(tmp_path / "data", Shape())
+    assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
+    assert len(served[1].read(tmp_path / "data", Shape()).pixels) == 24
+
+
 def test_a_server_that_never_answers_is_given_up(served, tmp_path, monkeypatch):
     monkeypatch.setattr(release, "_PATIENCE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -10,9 +10,8 @@ import time
 
 import pandas as pd
 import pytest
-from conftest import call, start
+from conftest import call, saved_step, start
 
-from tfmeta.arrays import read_arrays
 from tfmeta.experiments import grid, pools
 
 SMALL = ("--way=5", "--filters=4", "--eval_every=0", "--episodes=20")
@@ -41,7 +40,7 @@ def test_an_interrupted_sweep_saves_its_run(tmp_path, glyphs):
     child.send_signal(signal.SIGINT)
     assert "the same command resumes it" in child.communicate(timeout=60)[1]
     (run,) = (tmp_path / "runs").iterdir()
-    assert read_arrays(run / "checkpoint.npz", "progress")[1]["step"] > 500
+    assert saved_step(run) > 500
 
 
 def test_a_local_rays_daemons_cannot_open_a_connection_to_report(monkeypatch):
@@ -81,6 +80,14 @@ def test_ray_gives_the_same_runs(in_order, tmp_path):
     assert sorted(err.splitlines()[-3:]) == sorted(in_order[1][1].splitlines()[-3:])
     ours, theirs = (pd.read_csv(home / "results/sweep.csv") for home in (tmp_path, in_order[0]))
     pd.testing.assert_frame_equal(ours, theirs, atol=0.02)
+
+
+def test_a_cluster_that_is_not_there_is_named_at_once(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        _, err = call("sweep", "--grid=seed=0", f"--ray={address}", cwd=tmp_path, succeeds=False)
+    assert f"Cannot reach a Ray cluster at {address}" in err
 
 
 def test_reproduce_runs_on_a_cluster_given_by_address(tmp_path, glyphs):

@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import loky
+from tqdm import tqdm
 
 from tfmeta import process
 from tfmeta.errors import InputError, MissingExtraError
@@ -23,7 +25,7 @@ Submit = Callable[[Work], Future]
 # services where it runs, so its daemons get a proxy to which no request can be made.
 PRIVATE_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PRIVATE_RAY |= {"http_proxy": "http://", "https_proxy": "http://", "no_proxy": "127.0.0.1,localhost"}
-_SECONDS_TO_SAVE = 60
+_SECONDS_TO_CONNECT, _SECONDS_TO_SAVE = 10, 60
 _log = logging.getLogger(__name__)
 
 
@@ -79,6 +81,7 @@ def _in_processes(workers: int) -> Iterator[Submit]:
 
 def _start_process(threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which an ended process would leak
     process.tune(threads)
 
 
@@ -92,8 +95,11 @@ def _on_ray(address: str, workers: int | None) -> Iterator[Submit]:
         except ImportError as error:
             raise MissingExtraError("--ray", "ray") from error
         try:
+            if ":" in address and "://" not in address:  # Ray itself would try for many minutes
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host, int(port)), _SECONDS_TO_CONNECT).close()
             ray.init(address, logging_level=logging.ERROR, **({"include_dashboard": False} if is_local else {}))
-        except (ConnectionError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Ray cluster at {address}. Give HOST:PORT, auto or local.") from error
     cores = min(int(node["Resources"]["CPU"]) for node in ray.nodes() if "CPU" in node["Resources"])
     threads = max(1, cores // (workers or cores))
