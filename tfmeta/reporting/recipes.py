@@ -126,10 +126,11 @@ def ablation(records: Records) -> Table:
     numbers["mean"] = numbers.mean(axis=1, skipna=False)
     shown = numbers.map("{:.3f}".format, na_action="ignore")
     shown["change"] = (numbers["mean"] - numbers["mean"].iloc[0]).iloc[1:].map("{:+.3f}".format, na_action="ignore")
-    steps = next(run for row in ABLATED for run in records.runs(row).values()).read_config().settings.steps
+    rows = [*ABLATED, *ABLATED_TRANSFER]
+    steps = next(run for row in rows for run in records.runs(row).values()).read_config().settings.steps
     note = (
         f"best_cross_domain, and in the last rows best_omniglot_to_traffic, cut to {steps} steps; seed 0. "
         f"{study.protocol(scores)} One figure's 95% interval over episodes is at most ± {scores['ci95'].max():.3f}."
     )
     shown = shown.reset_index().drop(columns="row").rename(columns={"method": "recipe"})
-    return Table(shown, numbers.reset_index(), note + records.missing([*ABLATED, *ABLATED_TRANSFER]))
+    return Table(shown, numbers.reset_index(), note + records.missing(rows))
