@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from PIL import Image
 from tfmeta import process
 from tfmeta.arrays import read_arrays
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on that it ignores Ctrl-C
 process.tune()
 TF = importlib.import_module("tensorflow")  # after the tuning
 TF.config.set_logical_device_configuration(

@@ -62,7 +62,9 @@ def _backgrounds(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     falling = tf.math.top_k(tf.transpose(tf.reshape(sample, [-1, count, images.shape[-1]]), [0, 2, 1]), count).values
     highs, lows = falling[..., : -(count // 4)], falling[..., count // 4 :]
     width = tf.reduce_min(highs - lows, -1, keepdims=True)
-    middle = tf.reduce_max(tf.where(highs - lows <= width, (highs + lows) / 2, -1.0), -1)
+    # Of equally narrow ranges, the one nearest the median: bold ink may be as flat as its paper.
+    costs = highs - lows + np.abs(_centred(highs.shape[-1])) / count / 10
+    middle = tf.reduce_max(tf.where(costs <= tf.reduce_min(costs, -1, keepdims=True), (highs + lows) / 2, -1.0), -1)
     return middle[:, None, None], tf.reduce_mean(width, 1, keepdims=True)
 
 

@@ -92,12 +92,14 @@ def _measured(test: _Test, records: Records) -> dict[str, object] | None:
     if "level" in test.query and records.runs(study.PROTONET):
         goal = (1 + _scores(records, study.PROTONET, study.SHIFTS_FILE, test.query)["accuracy"].mean()) / 2
     costs = pd.DataFrame([json.loads(run.training.read_text()) for run in runs.values()])
+    settings = next(iter(runs.values())).read_config().settings
+    is_comparable = "glyphs" not in settings.train  # as in a quick run
     return {
         "test": test.title,
         **over_seeds(scores, ["row"]).rename(columns={"row": "flagfile"}).iloc[0],
-        "published": test.published,
-        "goal": goal,
-        "steps": next(iter(runs.values())).read_config().settings.steps,
+        "published": test.published if is_comparable else None,
+        "goal": goal if is_comparable else None,
+        "steps": settings.steps,
         "minutes": round(costs["seconds"].mean() / 60, 1),
         "cores": costs["threads"].max(),
     }
