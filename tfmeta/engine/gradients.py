@@ -16,7 +16,7 @@ class MetaGradient:
 
     def __init__(self, learner: Learner, strategy: tf.distribute.Strategy | None = None) -> None:
         self.learner, self._strategy = learner, strategy or tf.distribute.get_strategy()
-        self._task = learner.fastest(learner.learn_from_task)
+        self._task = learner.task_function()
 
     def __call__(self, batch: Batch, seed: tf.Tensor) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """Gradients for the learner's trainable variables, and the step's figures for the log."""

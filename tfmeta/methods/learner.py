@@ -46,6 +46,14 @@ def differentiate(
     return Outcome(loss, tf.reduce_mean(accuracy(labels, logits)), gradients, tf.ones(()))
 
 
+def learn_by(solve: Callable[[State, Task], tf.Tensor], state: State, task: Task) -> Outcome:
+    def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
+        logits = solve(state, task)
+        return cross_entropy(task.query_labels, logits), logits
+
+    return differentiate(state, task.query_labels, loss_and_logits)
+
+
 class Learner(keras.Model):
     """A method. `embed`, `adapt` and `classify` are pure functions of a state; they touch no variable.
 
@@ -100,12 +108,7 @@ class Learner(keras.Model):
 
     def learn_from_task(self, state: State, task: Task) -> Outcome:
         """For a learner that is `per_task`."""
-
-        def loss_and_logits() -> tuple[tf.Tensor, tf.Tensor]:
-            logits = self.solve(state, task)
-            return cross_entropy(task.query_labels, logits), logits
-
-        return differentiate(state, task.query_labels, loss_and_logits)
+        return learn_by(self.solve, state, task)
 
     def learn_from_batch(self, state: State, batch: Batch) -> Outcome:
         """For any other."""
@@ -129,6 +132,10 @@ class Learner(keras.Model):
             if self.per_task and self.compiles_tasks
             else function
         )
+
+    def task_function(self) -> Callable[[State, Task], Outcome]:
+        """`learn_from_task`, as training runs it."""
+        return self.fastest(self.learn_from_task)
 
     def label(self, state: State, images: tf.Tensor) -> tf.Tensor:
         """Logits for images, where no derivative is wanted."""

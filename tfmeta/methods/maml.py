@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -10,8 +11,10 @@ import tensorflow as tf
 from tfmeta.data.task import Task
 from tfmeta.methods.few_shot import FewShotLearner
 from tfmeta.methods.inner_loop import descend, watch_steps
-from tfmeta.methods.learner import State, cross_entropy
+from tfmeta.methods.learner import Outcome, State, cross_entropy, learn_by
 from tfmeta.settings import Settings
+
+_MOST_STEPS_COMPILED_WHOLE = 3  # whole tasks run faster, but each step in them takes seconds to compile
 
 
 class Head(NamedTuple):
@@ -66,18 +69,36 @@ class MAML(FewShotLearner):
     def classify(self, state: State, query: tf.Tensor) -> tf.Tensor:
         return state["head"].logits(self.read_query(state, query))
 
+    def task_function(self) -> Callable[[State, Task], Outcome]:
+        if self.settings.inner_steps <= _MOST_STEPS_COMPILED_WHOLE:
+            return super().task_function()
+        return functools.partial(learn_by, self._solve_in_parts)
+
     def solve_in_stages(self, state: State, task: Task) -> tf.Tensor:
+        weights, step, query_logits = self._parts(state, task)
+        return watch_steps(step, weights, self.settings.inner_steps, query_logits)
+
+    def _solve_in_parts(self, state: State, task: Task) -> tf.Tensor:
+        weights, step, query_logits = self._parts(state, task)
+        for _ in range(self.settings.inner_steps):
+            weights = step(weights)
+        return query_logits(weights)
+
+    def _parts(self, state: State, task: Task) -> tuple[State, Callable[[State], State], Callable[[State], tf.Tensor]]:
+        """The first weights, one step, and the query's logits.
+
+        The parts are compiled, not their loop: inside an XLA loop, convolutions are several times slower.
+        """
         support, labels, query, _ = task
 
         def query_logits(weights: State) -> tf.Tensor:
             return self.classify(self.read_support(state | weights, support)[0], query)
 
         def step(weights: State) -> State:
-            return descend(functools.partial(self._support_loss, state, support, labels), weights, state["rates"], 1)
+            loss = functools.partial(self._support_loss, state, support, labels)
+            return descend(loss, weights, state["rates"], 1, self.settings.first_order)
 
-        # The parts are compiled, not the loop: inside an XLA loop, convolutions are several times slower.
-        weights = self.fastest(self._first_weights)(state, support, labels)
-        return watch_steps(self.fastest(step), weights, self.settings.inner_steps, self.fastest(query_logits))
+        return self.fastest(self._first_weights)(state, support, labels), self.fastest(step), self.fastest(query_logits)
 
     def _layout(self) -> State:
         """The structure of the weights that the inner loop changes."""

@@ -103,8 +103,9 @@ def _moments_from_patches(
     means = convolve(centre, kernel, padded)
     between = group_moments(means if offset is None else means + offset, by_group)
     patches = wide_conv.patches_of(tf.reshape(x - centre, [size, size, -1, channels]), KERNEL, KERNEL // 2 * padded)
-    patches = tf.transpose(tf.reshape(patches, [KERNEL**2 * channels, -1, apart]), [2, 0, 1])
-    covariance = tf.matmul(patches, patches, transpose_b=True) / tf.cast(tf.shape(patches)[2], x.dtype)
+    # Row by row: on a million terms, oneDNN's batched product falls back on code that is hundreds of times slower.
+    rows = tf.transpose(tf.reshape(patches, [*patches.shape[:2], -1, apart]), [3, 1, 0, 2])
+    covariance = tf.reduce_mean(tf.matmul(rows, rows, transpose_b=True), 1) / tf.cast(tf.shape(rows)[3], x.dtype)
     matrix = tf.reshape(kernel, [-1, filters])
     return between._replace(variance=between.variance + tf.reduce_sum(matrix * (covariance @ matrix), 1))
 

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 _FEW_CHANNELS = 3
-_SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH, _SPECTRAL_UP_TO_SIZE = 32, 32, 48
+_SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH = 32, 16  # thinner matrix products wait for memory
+_SPECTRAL_UP_TO_SHARE = 0.65  # of the direct form's arithmetic
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
@@ -20,13 +21,19 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
     if not tf.config.list_logical_devices("GPU"):
         if channels <= _FEW_CHANNELS:
             return by_patches(x, kernel, pad)
-        if (
-            channels >= _SPECTRAL_FROM_CHANNELS
-            and (batch or 0) >= _SPECTRAL_FROM_BATCH
-            and size <= _SPECTRAL_UP_TO_SIZE
-        ):
+        is_thick = channels >= _SPECTRAL_FROM_CHANNELS and (batch or 0) >= _SPECTRAL_FROM_BATCH
+        if is_thick and _spectral_share(size, batch, kernel.shape, pad) <= _SPECTRAL_UP_TO_SHARE:
             return spectral(x, kernel, pad)
     return direct(x, kernel, pad)
+
+
+def _spectral_share(size: int, batch: int, kernel: tf.TensorShape, pad: int) -> float:
+    """Roughly: the images' transforms, and the products with the kernel and its transform, over the direct form."""
+    width, _, channels, filters = kernel
+    period, out = size + pad, size + 2 * pad - width + 1
+    spectral = 4 * period**2 * (size * channels + out * filters)
+    spectral += 1.5 * period**2 * channels * filters * (1 + width**2 / batch)
+    return spectral / (out**2 * width**2 * channels * filters)
 
 
 def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
