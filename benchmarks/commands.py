@@ -1,31 +1,56 @@
-"""Measures start-up, testing and memory, and writes benchmarks/commands.md.
+"""Measures start-up, a large folder, testing and memory, and writes benchmarks/commands.md.
 
 Usage: python benchmarks/commands.py
 """
 
 import os
-import subprocess
-import sys
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
+from steps import HERE, Finished, command
 from tabulate import tabulate
 
 from tfmeta import process
 
+CLASSES, EACH = 10_000, 20
 
-def run(flags: str) -> tuple[float, float]:
-    """Seconds and peak GB of `python -m tfmeta.run`."""
+
+def run(flags: str) -> Finished:
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "tfmeta.run", f"--run_dir={folder}", *flags.split()]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"tfmeta.run {flags} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 2**20
+        return command("run", flags, folder)
+
+
+def large_folder() -> list[tuple[str, Finished]]:
+    """Each picture is noise about its class's pattern."""
+    random = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        for label in range(CLASSES):
+            (folder := Path(scratch, "large", f"{label:05}")).mkdir(parents=True)
+            pattern = random.integers(200, size=(4, 4, 3)).repeat(8, 0).repeat(8, 1)
+            for number, image in enumerate(np.uint8(pattern + random.integers(56, size=(EACH, 32, 32, 1)))):
+                Image.fromarray(image).save(folder / f"{number}.jpg")
+        train = "--train=folder:large --steps=100 --eval_every=0"
+        jobs = [
+            ("run", f"{train} --run_dir=first", ", filling the cache"),
+            ("run", f"{train} --run_dir=second", ""),
+            ("evaluate", "--run_dir=first --test_way=1000 --episodes=20", ""),
+            ("predict", "--support=large --images=large/00000", ""),
+        ]
+        cache = {"XDG_CACHE_HOME": f"{scratch}/cache"}
+        return [(f"`{name} {flags}`{remark}", command(name, flags, scratch, **cache)) for name, flags, remark in jobs]
+
+
+def records() -> list[tuple[str, Finished]]:
+    sweep = "--steps=20 --eval_every=0 --episodes=20 --grid=seed=0,1,2,3"
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(HERE.parent / "results/records", Path(scratch, "results/records"))
+        jobs = [("report", "--out=."), ("reproduce", "omniglot_benchmark --out=."), ("sweep", sweep)]
+        return [(f"`{name} {flags}`", command(name, flags, scratch)) for name, flags in jobs]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -55,11 +80,16 @@ def testing() -> list[tuple[str, str]]:
 
 def main() -> None:
     maml = "--model=maml --steps=2 --eval_every=0 --episodes=2"
-    commands = ["--help", "", "--train=omniglot,traffic --steps=250", "--train=omniglot,traffic"]
-    commands += [f"{maml} --tasks=4", f"{maml} --tasks=256"]
-    rows = [(f"`{f'tfmeta.run {flags}'.strip()}`", "{:.1f} s, {:.2f} GB".format(*run(flags))) for flags in commands]
+    runs = ["--help", "--steps=1 --episodes=2", "--train=omniglot,traffic", f"{maml} --tasks=4", f"{maml} --tasks=256"]
+    finished = [(f"`run {flags}`", run(flags)) for flags in runs] + large_folder() + records()
+    rows = [(job, "{:.1f} s, {:.2f} GB".format(*cost)) for job, cost in finished]
     table = tabulate(rows + testing(), ["job", "time, peak memory"], "github")
-    report = f"{table}\n\nOne run each on {os.cpu_count()} cores, with the image cache filled.\n"
+    report = (
+        f"{table}\n\nOne run each on {os.cpu_count()} cores, from the start of the command, with the image cache "
+        f"filled unless it says so. `large` holds {CLASSES * EACH:,} JPEG files of 32x32 in {CLASSES:,} class folders. "
+        "`report` and `reproduce` have the committed records. The memory of `sweep` and `reproduce` is that of their "
+        "largest process.\n"
+    )
     print(report)
     Path(__file__).with_suffix(".md").write_text(report)
 

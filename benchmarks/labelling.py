@@ -4,8 +4,6 @@ Usage: python benchmarks/labelling.py
 """
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 from skimage import data
+from steps import command
 from tabulate import tabulate
 
 JOBS = [(1, 96, 64), (1_000, 96, 64), (100_000, 96, 64), (2_000, 640, 480), (100, 4000, 3000)]  # count, width, height
@@ -36,15 +35,12 @@ def measure(root: Path, count: int, width: int, height: int) -> dict[str, str]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(decode, images.iterdir()))
     decoded = time.perf_counter()
-    command = [sys.executable, "-m", "tfmeta.predict", "--support=support", f"--images={images}", "--out=labels.csv"]
-    _, status, usage = os.wait4(subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit("tfmeta.predict failed")
+    finished = command("predict", f"--support=support --images={images.name} --out=labels.csv", root)
     return {
         "JPEG files": f"{count:,} of {width}x{height}",
-        "predict, s": f"{time.perf_counter() - decoded:.1f}",
+        "predict, s": f"{finished.seconds:.1f}",
         "decoding alone, s": f"{decoded - began:.1f}",
-        "peak memory, GB": f"{usage.ru_maxrss / 2**20:.2f}",
+        "peak memory, GB": f"{finished.gigabytes:.2f}",
     }
 
 

@@ -14,13 +14,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 RECORD = HERE / "steps.json"
 INNER_LOOP = "--train=omniglot --way=5 --shot=1 --query=1 --tasks=32 --inner_steps=2"
 GROUPS = "--train=rotated_mnist --tasks=6 --batch_size=50 --split=val"
@@ -34,31 +36,52 @@ WORKLOADS = {
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
-def ours(flags: str) -> tuple[float, float]:
-    """Milliseconds a step, and the process's peak memory in GB."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "tfmeta.run", "--eval_every=0", "--episodes=2"]
-        child = subprocess.Popen([*command, f"--run_dir={folder}", *flags.split()], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(f"tfmeta.run {flags} failed")
-        events = EventAccumulator(f"{folder}/tensorboard").Reload().Tensors("train/loss")
+class Finished(NamedTuple):
+    seconds: float
+    gigabytes: float  # at the process's peak
+
+
+class Training(NamedTuple):
+    milliseconds: float  # a step
+    first_event: float  # seconds from the start of the command
+    gigabytes: float
+
+
+def command(name: str, flags: str, cwd: Path | str, **environment: str) -> Finished:
+    began, arguments = time.perf_counter(), [sys.executable, "-m", f"tfmeta.{name}", *flags.split()]
+    child = subprocess.Popen(arguments, cwd=cwd, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"tfmeta.{name} {flags} failed")
+    return Finished(time.perf_counter() - began, usage.ru_maxrss / 2**20)
+
+
+def ours(flags: str, run: Path) -> Training:
+    began = time.time()
+    finished = command("run", f"--eval_every=0 --episodes=2 --run_dir={run.name} {flags}", run.parent)
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Tensors("train/loss")
     steps = np.diff([event.wall_time for event in events]) / np.diff([event.step for event in events])
-    return float(np.median(steps)) * 1e3, usage.ru_maxrss / 2**20
+    return Training(float(np.median(steps)) * 1e3, events[0].wall_time - began, finished.gigabytes)
 
 
-def peer(python: str, workload: str, environment: dict[str, str]) -> float:
-    """Milliseconds a step of PyTorch's fastest form."""
-    output = subprocess.check_output([python, HERE / "torch_peer.py", workload], env=os.environ | environment)
-    return min(json.loads(output).values())
+def peer(python: str, run: Path, environment: dict[str, str]) -> float:
+    """Milliseconds a step of PyTorch's fastest form, with the run's settings."""
+    arguments = [python, HERE / "torch_peer.py", run / "config.json"]
+    return min(json.loads(subprocess.check_output(arguments, env=os.environ | environment)).values())
+
+
+def torch_version(python: str) -> str:
+    return subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True).strip()
 
 
 def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
     """The sides take turns, so that a drifting machine affects them alike."""
     flags, times, few_shot = WORKLOADS[workload], [], GROUPS not in WORKLOADS[workload]
     for _ in range(rounds):
-        sides = (peer(python, workload, {}), peer(python, workload, KEEP_HEAP))
-        times.append((*sides, *ours(flags), ours(f"{flags} --beta=5e-5")[0] if few_shot else math.nan))
+        with tempfile.TemporaryDirectory() as scratch:
+            step, _, memory = ours(flags, run := Path(scratch, "run"))
+            with_beta = ours(f"{flags} --beta=5e-5", Path(scratch, "beta")).milliseconds if few_shot else math.nan
+            times.append((peer(python, run, {}), peer(python, run, KEEP_HEAP), step, memory, with_beta))
     torch, kept, step, memory, with_beta = map(statistics.median, zip(*times, strict=True))
     return {
         "step": workload,
@@ -69,7 +92,7 @@ def measure(workload: str, python: str, rounds: int) -> dict[str, str]:
         "tfmeta's peak memory, GB": f"{memory:.2f}",
         "rounds": str(rounds),
         "cores": str(os.cpu_count()),
-        "PyTorch": subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True).strip(),
+        "PyTorch": torch_version(python),
     }
 
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
-from torch_peer import conv4
+from torch_few_shot import conv4
 
 WAY, TEST_WAY, RATE, TEST_EVERY = 40, 5, 0.01, 100
 
@@ -34,7 +34,7 @@ def accuracy(net: torch.nn.Module, episodes: np.ndarray) -> float:
 if __name__ == "__main__":
     torch.manual_seed(0)
     training, tests = (np.load(sys.argv[1])[name] for name in ("training", "tests"))
-    net, seconds, passed = conv4(True, torch.channels_last), 0.0, None
+    net, seconds, passed = conv4(1, 32, True).to(memory_format=torch.channels_last), 0.0, None
     optimizer = torch.optim.Adam(net.parameters())
     for step, images in enumerate(training, 1):
         began, done = time.perf_counter(), step / len(training)

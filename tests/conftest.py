@@ -15,6 +15,11 @@ from tfmeta.arrays import read_arrays
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on that it ignores Ctrl-C
 process.tune()
+# Tiny networks spend their time compiling. This nearly halves it.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+)
 TF = importlib.import_module("tensorflow")  # after the tuning
 TF.config.set_logical_device_configuration(
     TF.config.list_physical_devices("CPU")[0], [TF.config.LogicalDeviceConfiguration()] * 2

@@ -74,8 +74,8 @@ def test_a_training_step_matches_the_plain_network(model, backbone, stock):
 
 
 def test_a_wide_network_takes_the_spectral_path_to_the_same_logits(monkeypatch):
-    learner = build_learner(settings_for(model="arm_bn", filters=32, image_size=20, classes=3))
-    images = np.random.default_rng(0).integers(0, 256, (32, 20, 20, 1)).astype(np.uint8)
+    learner = build_learner(settings_for(model="arm_bn", filters=32, image_size=24, classes=3))
+    images = np.random.default_rng(0).integers(0, 256, (32, 24, 24, 1)).astype(np.uint8)
     monkeypatch.delattr(wide_conv, "direct")
     np.testing.assert_allclose(
         tf.function(learner)(images), stock_logits(np.float32(images) / 255, learner.start()), atol=1e-4

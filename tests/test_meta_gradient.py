@@ -74,7 +74,7 @@ def test_the_meta_gradient_matches_finite_differences(batch, model, norm, steps)
     "given",
     [
         {"model": "maml"},
-        {"model": "maml", "norm": "transductive", "inner_steps": 4, "inner_rate": 0.05, "beta": 1e-3},  # in parts
+        {"model": "maml", "norm": "transductive", "inner_steps": 4, "beta": 1e-3},  # in parts
         {"model": "protomaml", "first_order": True},
         {"model": "anil"},
     ],

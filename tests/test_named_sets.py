@@ -112,7 +112,8 @@ def mini_imagenet(tmp_path):
 def test_mini_imagenet_lists_give_the_same_set_as_folders(mini_imagenet, line, encoding):
     nested, flat, rows = mini_imagenet
     for split in SPLITS:
-        (flat / f"{split}.csv").write_bytes("".join(line.format(*row) for row in rows[split]).encode(encoding))
+        hint = "sep=;\r\n" * (";" in line and split == "val")
+        (flat / f"{split}.csv").write_bytes((hint + "".join(line.format(*row) for row in rows[split])).encode(encoding))
     loaded = [imagenet.load_mini_imagenet(root.parent, Shape()).fingerprint() for root in (nested, flat)]
     assert loaded[0] == loaded[1]
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from conftest import call
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +19,8 @@ from tfmeta.api.resizing import resize
 from tfmeta.data.images import Shape, fit
 from tfmeta.engine.jobs import complete_run
 from tfmeta.engine.plan import plan_run
-from tfmeta.run_folder import BUNDLED, RunFolder
+from tfmeta.methods import build_learner, settings_for
+from tfmeta.run_folder import BUNDLED, Config, RunFolder
 
 NAMES = ["=1+1", "猫 & <b>", "007", "-5"]
 
@@ -104,6 +106,16 @@ def test_leave_one_out_is_what_adapting_to_the_others_gives(bundled, drawings):
     assert (check.right, check.trials) == (sum(guesses == labels[1:]), 11)
     assert check.right < 11
     assert bundled.adapt(images[:2], labels[:2]).leave_one_out is None
+
+
+def test_thousands_of_classes_need_no_table_of_examples_by_classes(monkeypatch):
+    settings = settings_for(model="knn", image_size=16)
+    pixels = tfmeta.Classifier(build_learner(settings), Config(settings, {}, {}, []))
+    patterns = np.random.default_rng(0).integers(0, 250, (1500, 16, 16), np.uint8)
+    monkeypatch.delattr(tf, "one_hot")
+    check = pixels.adapt([*patterns, *patterns + 5], [*range(1500)] * 2).leave_one_out
+    assert (check.right, check.trials) == (200, 200)  # no class was left without an example
+    assert pixels.predict(patterns[::100] + 2)["label"].tolist() == [*range(0, 1500, 100)]
 
 
 def test_a_saved_classifier_predicts_the_same_and_reset_forgets(bundled, drawings, tmp_path):

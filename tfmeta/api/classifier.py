@@ -167,7 +167,7 @@ class Classifier:
         is_new = ~pd.DataFrame({"label": labels, "pixels": [image.tobytes() for image in pixels]}).duplicated()
         pixels, labels, inverts = pixels[is_new], labels[is_new], needs_inverting(pixels, self.settings)
         embedded = self._embed(255 - pixels if inverts else pixels)
-        state = self.learner.adapt(self.learner.start(), tf.constant(embedded), tf.one_hot(labels, len(names)))
+        state = self.learner.adapt(self.learner.start(), tf.constant(embedded), self.learner.labels_of(labels))
         return _Adaptation(state, names, inverts, leave_one_out(self.learner, embedded, labels))
 
     def _scored(self, sources: Sequence[Source], on_error: OnError) -> Iterator[tuple[Sequence[int], np.ndarray]]:
@@ -206,13 +206,14 @@ class Classifier:
             arrays, facts = read_arrays(path, "facts")
             if facts:
                 names, inverts, check = facts
-                state = tf.nest.pack_sequence_as(self._any_state(len(names)), list(map(tf.constant, arrays)))
+                state = tf.nest.pack_sequence_as(self._any_state(), list(map(tf.constant, arrays)))
                 self._adapted = _Adaptation(state, names, inverts, check and LeaveOneOut(*check))
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is damaged, or does not belong to this model.") from error
 
-    def _any_state(self, classes: int) -> State:
+    def _any_state(self) -> State:
         """An adapted state, for its structure."""
+        classes = 2 if METHODS[self.settings.model].any_way else self.settings.way
         blank = tf.zeros([classes, self.shape.size, self.shape.size, self.settings.channels])
         if self.by_group:
             return self.learner.adapt(self.learner.start_stream(), blank[:1], None)

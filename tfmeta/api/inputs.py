@@ -1,16 +1,14 @@
 """A user's images, as a folder, files or arrays. They are decoded a batch at a time, however many there are."""
 
+import functools
 import io
 import itertools
 import logging
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import loky
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -18,6 +16,7 @@ from tfmeta.api.resizing import resize
 from tfmeta.data import files
 from tfmeta.data.folder import places_of
 from tfmeta.data.images import IMAGE_FILE, Shape, as_rgb, open_image
+from tfmeta.data.threads import map_ahead
 from tfmeta.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -76,26 +75,18 @@ def batches(
     sources: Sequence[Source], shape: Shape, size: int, on_error: OnError
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """The positions and pixels of those that can be read. The next batch is read while the caller uses this one."""
-    threads = loky.cpu_count()
-    with ThreadPoolExecutor(threads) as pool:
-
-        def begin(start: int) -> Iterator[list[np.ndarray | InputError]]:
-            batch, each = sources[start : start + size], math.ceil(size / (8 * threads))
-            parts = (batch[first : first + each] for first in range(0, len(batch), each))
-            return pool.map(lambda part: [_read(shape, source) for source in part], parts)
-
-        upcoming = begin(0)
-        for start in range(0, len(sources), size):
-            results, upcoming, read = upcoming, begin(start + size), {}
-            for position, result in enumerate(itertools.chain.from_iterable(results), start):
-                if not isinstance(result, InputError):
-                    read[position] = result
-                elif on_error:
-                    on_error(result)
-                else:
-                    raise result
-            if read:
-                yield list(read), np.stack(list(read.values()))
+    results = enumerate(map_ahead(functools.partial(_read, shape), sources, size))
+    while batch := list(itertools.islice(results, size)):
+        read = {}
+        for position, result in batch:
+            if not isinstance(result, InputError):
+                read[position] = result
+            elif on_error:
+                on_error(result)
+            else:
+                raise result
+        if read:
+            yield list(read), np.stack(list(read.values()))
 
 
 def _read(shape: Shape, source: Source) -> np.ndarray | InputError:

@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 from tfmeta.methods.learner import Learner
 
 _MOST_TRIALS, _FEWEST_TRIALS = 200, 4
+_EXAMPLES_ADAPTED_TO, _FEWEST_FOLDS = 2500, 5  # past 50 examples several are left out at once, to keep time linear
 
 
 class LeaveOneOut(NamedTuple):
@@ -33,16 +34,19 @@ def leave_one_out(learner: Learner, embedded: np.ndarray, labels: np.ndarray) ->
     candidates = np.flatnonzero(np.bincount(labels)[labels] > 1)
     if len(candidates) < _FEWEST_TRIALS:
         return None
-    left_out = np.random.default_rng(0).permutation(candidates)[:_MOST_TRIALS]
-    one_hot = tf.one_hot(labels, labels.max() + 1)
+    chosen = np.random.default_rng(0).permutation(candidates)[:_MOST_TRIALS]
+    chosen = chosen[np.argsort(labels[chosen], kind="stable")]  # so that a class is spread over the folds
+    count = min(len(chosen), max(_FEWEST_FOLDS, _EXAMPLES_ADAPTED_TO // len(labels)))
+    folds = [chosen[first::count] for first in range(count)]
 
-    def trial(examples: tf.Tensor, one_hot: tf.Tensor, others: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        state = learner.adapt(learner.start(), tf.gather(examples, others), tf.gather(one_hot, others))
-        return learner.classify(state, tf.gather(examples, position))[0]
+    def trial(examples: tf.Tensor, labels: tf.Tensor, others: tf.Tensor, fold: tf.Tensor) -> tf.Tensor:
+        state = learner.adapt(learner.start(), tf.gather(examples, others), tf.gather(labels, others))
+        return learner.classify(state, tf.gather(examples, fold))
 
     run = tf.function(trial, autograph=False) if learner.per_task else trial  # others are done before it is traced
-    examples, everyone = tf.constant(embedded), np.arange(len(labels))
-    logits = np.stack([run(examples, one_hot, np.delete(everyone, p), np.array([p])) for p in left_out])
+    examples, given, everyone = tf.constant(embedded), learner.labels_of(labels), np.arange(len(labels))
+    logits = np.concatenate([run(examples, given, np.delete(everyone, fold), fold) for fold in folds])
+    left_out = np.concatenate(folds)
     right = int(np.sum(logits.argmax(-1) == labels[left_out]))
     return LeaveOneOut(right, len(left_out), _temperature(logits.astype(float), labels[left_out]))
 

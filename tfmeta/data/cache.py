@@ -19,9 +19,11 @@ from tfmeta.arrays import read_arrays, write_arrays
 from tfmeta.atomic import remove_leftovers
 from tfmeta.data import files, images
 from tfmeta.data.images import Picture, Shape
+from tfmeta.data.threads import map_ahead
 from tfmeta.errors import InputError
 
 _VERSION = 1  # raise it when decoding changes
+_FILES_AHEAD = 128
 _LONGEST_WRITE = 3600  # seconds
 _log = logging.getLogger(__name__)
 
@@ -40,9 +42,12 @@ def cache_dir() -> Path:
 
 
 def image_files(contents: Iterable[tuple[str, bytes]], shape: Shape) -> Iterator[Entry]:
-    for path, content in contents:
+    def entry(file: tuple[str, bytes]) -> Entry:
+        path, content = file
         is_image = re.search(images.IMAGE_FILE, path)
-        yield PurePosixPath(path).as_posix(), images.decode(content, path, shape) if is_image else content
+        return PurePosixPath(path).as_posix(), images.decode(content, path, shape) if is_image else content
+
+    return map_ahead(entry, contents, _FILES_AHEAD)
 
 
 def read_pictures(

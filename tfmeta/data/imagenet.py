@@ -1,6 +1,7 @@
 """miniImageNet and Stanford Dogs, which are both cut from ImageNet."""
 
 import io
+import re
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
@@ -69,6 +70,7 @@ def load_mini_imagenet_dogs(data_dir: Path, shape: Shape) -> ImageSet:
 
 
 def _read_list(path: str, content: bytes) -> pd.DataFrame:
+    content = re.sub(rb"\A(?:\xef\xbb\xbf)?sep=.\r?\n", b"", content)  # a hint for Excel
     try:
         table = pd.read_csv(io.BytesIO(content), sep=r"\s*[,;\t]\s*", engine="python", dtype=str, encoding="utf-8-sig")
     except ValueError as error:

@@ -21,7 +21,7 @@ class Board:
 
     def settings(self, settings: Settings) -> None:
         values = dataclasses.asdict(settings).items()
-        with _writing(), self._writer.as_default():
+        with self._summaries():
             hparams.hparams({name: as_text(value) if isinstance(value, tuple) else value for name, value in values})
 
     def episode(self, grid: np.ndarray) -> None:
@@ -29,13 +29,18 @@ class Board:
         grid = grid[:_MOST_SHOWN, :_MOST_SHOWN]
         columns, rows, height, width, _ = grid.shape
         sheet = grid.transpose(1, 2, 0, 3, 4).reshape(1, rows * height, columns * width, -1)
-        with _writing(), self._writer.as_default():
+        with self._summaries():
             tf.summary.image("sample_episode", sheet, step=0)
 
     def scalars(self, step: int, figures: Mapping[str, float]) -> None:
-        with _writing(), self._writer.as_default():
+        with self._summaries():
             for name, value in figures.items():
                 tf.summary.scalar(name, value, step=step)
+
+    @contextlib.contextmanager
+    def _summaries(self) -> Iterator[None]:
+        with _writing(), self._writer.as_default():
+            yield
 
 
 @contextlib.contextmanager

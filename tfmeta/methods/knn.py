@@ -15,6 +15,8 @@ def _pixels(images: tf.Tensor) -> tf.Tensor:
 class KNN(Learner):
     """ProtoNet without a network. With one shot, that is the nearest neighbour. It has nothing to train."""
 
+    takes_class_numbers = True
+
     def adapt(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> State:
         return state | {"prototypes": prototypes_of(_pixels(support), labels)}
 

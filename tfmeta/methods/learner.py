@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfmeta.data.task import Batch, Task
@@ -63,6 +64,7 @@ class Learner(keras.Model):
 
     per_task = False
     compiles_tasks = True  # with XLA, if `per_task`
+    takes_class_numbers = False  # in `adapt`, as well as one-hot labels, which grow with examples times classes
 
     def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
         """`network` is the user's own backbone, if `settings.backbone` is "own"."""
@@ -90,6 +92,10 @@ class Learner(keras.Model):
     def adapt(self, state: State, support: tf.Tensor, labels: tf.Tensor) -> State:
         """Folds embedded examples, with one-hot labels [N, way], into a new state."""
         raise NotImplementedError
+
+    def labels_of(self, numbers: np.ndarray) -> tf.Tensor:
+        """Class numbers, in the smallest form that `adapt` takes."""
+        return tf.constant(numbers) if self.takes_class_numbers else tf.one_hot(numbers, numbers.max() + 1)
 
     def classify(self, state: State, query: tf.Tensor) -> tf.Tensor:
         """Logits [N, way] for embedded images."""

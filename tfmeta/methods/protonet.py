@@ -13,7 +13,9 @@ _FIRST_SHARPNESS, _PRETRAINED_SHARPNESS = 10, 25  # pretrained features all poin
 
 
 def prototypes_of(features: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Each class's mean: features [N, D] and one-hot labels [N, way] -> [way, D]."""
+    """Each class's mean: features [N, D] and one-hot labels [N, way], or class numbers [N] -> [way, D]."""
+    if labels.shape.rank == 1:
+        return tf.math.unsorted_segment_mean(features, labels, tf.reduce_max(labels) + 1)
     return tf.matmul(labels / tf.reduce_sum(labels, 0), features, transpose_a=True)
 
 
@@ -28,6 +30,8 @@ class ProtoNet(FewShotLearner):
 
     With `--cosine`, features have length 1, and it is the softmax of s cos(f(x), c_k) for a learned s.
     """
+
+    takes_class_numbers = True
 
     def __init__(self, settings: Settings, network: keras.Model | None = None) -> None:
         super().__init__(settings, network)
