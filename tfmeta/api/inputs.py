@@ -77,7 +77,7 @@ def batches(
     """The positions and pixels of those that can be read. The next batch is read while the caller uses this one."""
     results = enumerate(map_ahead(functools.partial(_read, shape), sources, size))
     while batch := list(itertools.islice(results, size)):
-        read = {}
+        read: dict[int, np.ndarray] = {}
         for position, result in batch:
             if not isinstance(result, InputError):
                 read[position] = result

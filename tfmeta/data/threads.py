@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import loky
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _PARTS_PER_THREAD = 8
 
 
@@ -19,7 +20,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
     pending: collections.deque[Future[list[Result]]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         while part := list(itertools.islice(items, each)):
-            pending.append(pool.submit(list, map(function, part)))
+            pending.append(pool.submit(lambda part: [function(item) for item in part], part))
             if len(pending) * each > max(ahead, threads):
                 yield from pending.popleft().result()
         for future in pending:
