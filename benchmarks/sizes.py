@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from tfmeta.methods import METHODS
 RECORD = HERE / "sizes.json"
 WIDE = "84x84 colour, 64 filters"
 _EPISODES = "--train=folder:classes --way=5 --query=3 --tasks=2"
-_GROUPS = "--train=folder:groups --tasks=2 --batch_size=20"
+_GROUPS = "--train=folder:groups --tasks=1 --batch_size=20"
 _WIDE = "--image_size=84 --color --filters=64"
 SIZES = {  # for few-shot methods, and for those of groups
     WIDE: (f"{_EPISODES} {_WIDE}", f"{_GROUPS} {_WIDE}"),
@@ -42,12 +43,12 @@ def write_pictures(home: Path) -> None:
     for pattern, (folders, each) in (FOLDERS | {"images": (1, IMAGES)}).items():
         for folder in (home / pattern.format(number) for number in range(folders)):
             folder.mkdir(parents=True)
-            for number, (left, top) in enumerate(random.integers(300, size=(each, 2))):
+            for number, (left, top) in enumerate(random.integers(300, size=(each, 2)).tolist()):
                 photo.crop((left, top, left + 96, top + 96)).save(folder / f"{number}.jpg")
 
 
 def training(model: str, size: str, python: str, run: Path) -> dict[str, str]:
-    flags = f"--model={model} {SIZES[size][METHODS[model].by_group]} --steps=7"
+    flags = f"--model={model} {SIZES[size][METHODS[model].by_group]} --steps=5"
     flags += " --norm=transductive" * ("maml" in model)  # as PyTorch's batch norm is
     step = ours(flags, run)
     torch = peer(python, run, KEEP_HEAP)
@@ -61,7 +62,7 @@ def training(model: str, size: str, python: str, run: Path) -> dict[str, str]:
     }
 
 
-def using(model: str, run: Path) -> dict[str, str]:
+def using(model: str, run: Path, api: Executor) -> dict[str, str]:
     by_group = METHODS[model].by_group
     given = f"--run_dir={run.name}" + " --support=support" * (not by_group)
     jobs = {
@@ -70,15 +71,21 @@ def using(model: str, run: Path) -> dict[str, str]:
         "export": f"{given} --out={model}.tflite",
     }
     costs = {f"`{name}`": "{:.0f} s, {:.1f} GB".format(*command(name, f, run.parent)) for name, f in jobs.items()}
-    times = [time.perf_counter()]
-    classifier = tfmeta.load(run).adapt(run.parent / "support")
-    times.append(time.perf_counter())
-    classifier.predict(run.parent / "images")
-    loading, predicting = np.diff([*times, time.perf_counter()])
+    loading, predicting = api.submit(through_the_api, run).result()
     return {"method": model, **costs, "API: load and adapt": f"{loading:.1f} s", "API: predict": f"{predicting:.1f} s"}
 
 
-def measure(model: str, python: str, home: Path) -> dict[str, list[dict[str, str]]]:
+def through_the_api(run: Path) -> tuple[float, float]:
+    process.tune()
+    process.load_tensorflow()
+    began = time.perf_counter()
+    classifier = tfmeta.load(run).adapt(run.parent / "support")
+    adapted = time.perf_counter()
+    classifier.predict(run.parent / "images")
+    return adapted - began, time.perf_counter() - adapted
+
+
+def measure(model: str, python: str, home: Path, api: Executor) -> dict[str, list[dict[str, str]]]:
     method, steps = METHODS[model], []
     for number, (size, flags) in enumerate(SIZES.items()):
         loops_in_training = method.has_inner_loop and model != "ttt"
@@ -86,7 +93,7 @@ def measure(model: str, python: str, home: Path) -> dict[str, list[dict[str, str
             steps.append(training(model, size, python, home / f"{model}{number}"))
     if not method.trains:
         command("run", f"--model={model} {SIZES[WIDE][0]} --run_dir={model}0", home)
-    return {"steps": steps, "commands": [using(model, home / f"{model}0")]}
+    return {"steps": steps, "commands": [using(model, home / f"{model}0", api)]}
 
 
 def main() -> None:
@@ -94,13 +101,12 @@ def main() -> None:
     parser.add_argument("methods", nargs="*", default=list(METHODS))
     parser.add_argument("--torch_python", default=sys.executable, help="an interpreter that has PyTorch")
     arguments = parser.parse_args()
-    process.tune()
-    process.load_tensorflow()
     rows = json.loads(RECORD.read_text()) if RECORD.exists() else {}
-    with tempfile.TemporaryDirectory() as scratch:
+    # The API has a process of its own, because a command's peak memory starts at its parent's.
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as api:
         write_pictures(Path(scratch))
         for model in arguments.methods:
-            rows[model] = measure(model, arguments.torch_python, Path(scratch))
+            rows[model] = measure(model, arguments.torch_python, Path(scratch), api)
             RECORD.write_text(json.dumps(rows, indent=1) + "\n")
     steps, commands = (
         tabulate([row for m in METHODS if m in rows for row in rows[m][part]], "keys", "github", disable_numparse=True)
@@ -109,7 +115,7 @@ def main() -> None:
     RECORD.with_suffix(".md").write_text(
         f"{steps}\n\nOne run each on {os.cpu_count()} cores. PyTorch {torch_version(arguments.torch_python)} is in its "
         "fastest form, with its heap kept. A step has 2 episodes of 5 ways, 1 shot and 3 queries; or 1 episode of 50 "
-        "ways, 10 shots and 1 query; or 2 groups of 20 images. Other steps than the widest are at 28x28 with 32 "
+        "ways, 10 shots and 1 query; or 1 group of 20 images. Other steps than the widest are at 28x28 with 32 "
         f"filters.\n\n{commands}\n\nAt {WIDE}. `evaluate` tests 20 episodes, or one group of 40 images and a stream. "
         f"The support set has 50 images in 5 classes, and {IMAGES} are labelled. Commands start TensorFlow too.\n"
     )

@@ -17,7 +17,7 @@ import torch_groups
 from torch_few_shot import Problem, Settings
 
 LAYOUTS = {"default": torch.contiguous_format, "channels_last": torch.channels_last}
-SECONDS = 2  # for each form, after one step to warm up
+SECONDS = 1.5  # for each form, after one step to warm up
 
 
 def milliseconds(problem: Problem, layout: torch.memory_format) -> float:

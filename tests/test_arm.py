@@ -25,7 +25,7 @@ SEED = tf.constant([0, 0])
 
 def make(model, **given):
     learner = build_learner(settings_for(model=model, filters=6, image_size=20, classes=3, groups=3, **given))
-    learner.calibrate([IMAGES])
+    learner.store([learner.measure(IMAGES)])
     return learner
 
 

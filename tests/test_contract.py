@@ -62,7 +62,7 @@ class Trained:
         if settings.steps:
             self.trainer = Trainer(self.evaluator, self.plan.training, [])
             self.log = [self.trainer.step(self.batch, np.int32([0, step])) for step in range(settings.steps)]
-            self.learner.calibrate(self.plan.training.calibration()[:1])
+            self.learner.store([self.learner.measure(self.plan.training.calibration()[0])])
 
     def logits(self, query, learner=None):
         inputs = query if self.by_group else (self.task.support, self.task.support_labels, query)

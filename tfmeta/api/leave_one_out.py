@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from tfmeta.methods.learner import Learner
 
 _MOST_TRIALS, _FEWEST_TRIALS = 200, 4
-_EXAMPLES_ADAPTED_TO, _FEWEST_FOLDS = 2500, 5  # past 50 examples several are left out at once, to keep time linear
+_VALUES_ADAPTED_TO, _FEWEST_FOLDS = 2**21, 5  # of a large support set several are left out at once, to keep time linear
 
 
 class LeaveOneOut(NamedTuple):
@@ -36,7 +36,7 @@ def leave_one_out(learner: Learner, embedded: np.ndarray, labels: np.ndarray) ->
         return None
     chosen = np.random.default_rng(0).permutation(candidates)[:_MOST_TRIALS]
     chosen = chosen[np.argsort(labels[chosen], kind="stable")]  # so that a class is spread over the folds
-    count = min(len(chosen), max(_FEWEST_FOLDS, _EXAMPLES_ADAPTED_TO // len(labels)))
+    count = min(len(chosen), max(_FEWEST_FOLDS, _VALUES_ADAPTED_TO // embedded.size))
     folds = [chosen[first::count] for first in range(count)]
 
     def trial(examples: tf.Tensor, labels: tf.Tensor, others: tf.Tensor, fold: tf.Tensor) -> tf.Tensor:

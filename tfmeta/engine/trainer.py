@@ -46,7 +46,7 @@ class Trainer:
         # Compiled, Adam's hundreds of small operations become one.
         self._update = tf.function(lambda gradients: self.optimizer.apply(gradients), jit_compile=True, autograph=False)
         self.step = tf.function(self._step, autograph=False)
-        self._calibrate = tf.function(self.learner.calibrate, autograph=False)
+        self._measure = tf.function(self.learner.measure, autograph=False)
         self._calibration = training.calibration()
 
     def fit(self, path: Path, board: Board, show_progress: bool = True) -> Progress:
@@ -76,7 +76,7 @@ class Trainer:
         if progress.best_step:
             self.learner.set_weights([weight.numpy() for weight in self._best])
         elif progress.step or not settings.pretrained:
-            self._calibrate(self._calibration)
+            self._calibrate()
             progress.best_step = progress.step
         return progress
 
@@ -124,8 +124,12 @@ class Trainer:
         self._update(gradients)
         return figures | {"gradient_norm": tf.linalg.global_norm(gradients)}
 
+    def _calibrate(self) -> None:
+        """A batch at a time: in one graph, all their maps could be in memory at once."""
+        self.learner.store([self._measure(images) for images in self._calibration])
+
     def _validate(self, progress: Progress) -> dict[str, float]:
-        self._calibrate(self._calibration)
+        self._calibrate()
         score, figures = self.evaluator.validate(self.validation)
         if score >= progress.best_accuracy:
             progress.best_step, progress.best_accuracy = progress.step, score

@@ -68,8 +68,8 @@ class ARMCML(GroupLearner):
         trust = state["count"] / tf.maximum(state["count"], enough)
         return trust * state["seen"] + (1 - trust) * state["prior"]
 
-    def store(self, states: Sequence[State]) -> None:
-        super().store(states)
-        self.context_net.store_moments([state["context_moments"] for state in states])
-        contexts = tf.concat([state["context"] for state in states], 3)
+    def store(self, measured: Sequence[State]) -> None:
+        super().store(measured)
+        self.context_net.store_moments([state["context_moments"] for state in measured])
+        contexts = tf.concat([state["context"] for state in measured], 3)
         self.mean_context.assign(tf.reduce_mean(contexts, 3, keepdims=True))

@@ -1,7 +1,5 @@
 """Adaptive risk minimization with a learned loss."""
 
-from collections.abc import Sequence
-
 import keras
 import numpy as np
 import tensorflow as tf
@@ -51,8 +49,8 @@ class ARMLL(ARMBN):
         rates = tf.nest.map_structure(lambda _: self.settings.inner_rate, weights)
         return self.predict(state | descend(loss, weights, rates, self.settings.inner_steps), images, how)
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        self.store([ARMBN.fold(self, self.start(), images)[0] for images in batches])
+    def measure(self, images: tf.Tensor) -> State:
+        return ARMBN.fold(self, self.start(), images)[0]
 
     def _squares(self, state: State, images: tf.Tensor, how: Normalization) -> tuple[State, tf.Tensor]:
         state, logits = self.predict(state, images, how)

@@ -66,9 +66,11 @@ class FewShotLearner(Learner):
     def label(self, state: State, images: tf.Tensor) -> tf.Tensor:
         return super().label(state | {"fused": True}, images)
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        weights = self.backbone.draw()
-        self.backbone.store_moments([self.backbone.apply(weights, self._aligned(b), fused=True)[1] for b in batches])
+    def measure(self, images: tf.Tensor) -> State:
+        return {"moments": self.backbone.apply(self.backbone.draw(), self._aligned(images), fused=True)[1]}
+
+    def store(self, measured: Sequence[State]) -> None:
+        self.backbone.store_moments([state["moments"] for state in measured])
 
     def _aligned(self, images: tf.Tensor) -> tf.Tensor:
         return align(images) if self.settings.align else images

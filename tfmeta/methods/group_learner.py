@@ -77,12 +77,11 @@ class GroupLearner(Learner):
             count = tf.minimum(count, tf.maximum(added, self.settings.stream_memory))
         return state | {"count": count}, added / count
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        self.store([self.fold(without_moments(self.start()), images)[0] for images in batches])
+    def measure(self, images: tf.Tensor) -> State:
+        return self.fold(without_moments(self.start()), images)[0]
 
-    def store(self, states: Sequence[State]) -> None:
-        """Keeps what these adapted states have in common, as the unadapted state."""
-        self.backbone.store_moments([state["moments"] for state in states])
+    def store(self, measured: Sequence[State]) -> None:
+        self.backbone.store_moments([state["moments"] for state in measured])
 
     def adapt(self, state: State, support: tf.Tensor, labels: None = None) -> State:
         return self.fold(state, support[None])[0]

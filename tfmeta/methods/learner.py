@@ -125,8 +125,12 @@ class Learner(keras.Model):
 
         return differentiate(state, batch.tasks.query_labels, loss_and_logits)
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        """Measures the running moments on batches of training images.
+    def measure(self, images: tf.Tensor) -> State:
+        """The moments, and the like, of a batch of training images."""
+        return {}
+
+    def store(self, measured: Sequence[State]) -> None:
+        """Keeps what was measured on equally large batches, as the unadapted state.
 
         A moving average would lag behind the weights, and include the noise that testing leaves out.
         """

@@ -1,7 +1,5 @@
 """Test-time training (Sun, Wang, Liu, Miller, Efros and Hardt, 2020)."""
 
-from collections.abc import Sequence
-
 import keras
 import numpy as np
 import tensorflow as tf
@@ -61,5 +59,5 @@ class TTT(GroupLearner):
             body = tf.nest.map_structure(lambda old, new: old + share * (new - old), state["body"], body)
         return self.predict(state | {"body": body}, images)
 
-    def calibrate(self, batches: Sequence[tf.Tensor]) -> None:
-        self.store([self.predict(without_moments(self.start()), images)[0] for images in batches])
+    def measure(self, images: tf.Tensor) -> State:
+        return self.predict(without_moments(self.start()), images)[0]

@@ -13,6 +13,7 @@ import tensorflow as tf
 _FEW_CHANNELS = 3
 _SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH = 32, 16  # thinner matrix products wait for memory
 _SPECTRAL_UP_TO_SHARE = 0.65  # of the direct form's arithmetic
+_SMALL_SPECTRUM = 2**26  # values; a larger one must not outweigh the maps
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
@@ -21,19 +22,21 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
     if not tf.config.list_logical_devices("GPU"):
         if channels <= _FEW_CHANNELS:
             return by_patches(x, kernel, pad)
-        is_thick = channels >= _SPECTRAL_FROM_CHANNELS and (batch or 0) >= _SPECTRAL_FROM_BATCH
-        if is_thick and _spectral_share(size, batch, kernel.shape, pad) <= _SPECTRAL_UP_TO_SHARE:
+        if _is_spectral_cheaper(size, batch or 0, kernel.shape, pad):
             return spectral(x, kernel, pad)
     return direct(x, kernel, pad)
 
 
-def _spectral_share(size: int, batch: int, kernel: tf.TensorShape, pad: int) -> float:
-    """Roughly: the images' transforms, and the products with the kernel and its transform, over the direct form."""
+def _is_spectral_cheaper(size: int, batch: int, kernel: tf.TensorShape, pad: int) -> bool:
     width, _, channels, filters = kernel
     period, out = size + pad, size + 2 * pad - width + 1
-    spectral = 4 * period**2 * (size * channels + out * filters)
-    spectral += 1.5 * period**2 * channels * filters * (1 + width**2 / batch)
-    return spectral / (out**2 * width**2 * channels * filters)
+    spectrum = 1.5 * period**2 * channels * filters  # the kernel's, which is kept for the gradient
+    if channels < _SPECTRAL_FROM_CHANNELS or batch < _SPECTRAL_FROM_BATCH:
+        return False
+    if spectrum > max(_SMALL_SPECTRUM, 2 * size**2 * batch * channels):
+        return False
+    products = 4 * period**2 * (size * channels + out * filters) + spectrum * (1 + width**2 / batch)
+    return products <= _SPECTRAL_UP_TO_SHARE * out**2 * width**2 * channels * filters
 
 
 def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
