@@ -123,15 +123,19 @@ def _race(records: Records) -> str:
 
 
 def ablation(records: Records) -> Table:
-    scores = records.read([*ABLATED, *ABLATED_TRANSFER], "metrics.csv")
-    numbers = scores.pivot_table("accuracy", ["row", "method"], "dataset", sort=False)
-    numbers["mean"] = numbers.mean(axis=1, skipna=False)
-    shown = numbers.map("{:.3f}".format, na_action="ignore")
-    shown["change"] = (numbers["mean"] - numbers["mean"].iloc[0]).iloc[1:].map("{:+.3f}".format, na_action="ignore")
     rows = [*ABLATED, *ABLATED_TRANSFER]
+    scores = records.read(rows, "metrics.csv")
+    numbers = scores.pivot_table("accuracy", ["row", "method"], "dataset", sort=False)
+    numbers["mean"] = numbers.mean(axis=1)
+    shown = numbers.map("{:.3f}".format, na_action="ignore")
+    means = numbers["mean"].droplevel("method")
+    unchanged = means.index.map({row.name: row.flagfile for row in rows if row.override}).map(means)
+    numbers["change"] = (means - unchanged).to_numpy()
+    shown["change"] = numbers["change"].map("{:+.3f}".format, na_action="ignore")
     steps = next(run for row in rows for run in records.runs(row).values()).read_config().settings.steps
     note = (
         f"best_cross_domain, and in the last rows best_omniglot_to_traffic, cut to {steps} steps; seed 0. "
+        "The mean is over a row's sets, and its change is from the whole recipe. "
         f"{study.protocol(scores)} One figure's 95% interval over episodes is at most ± {scores['ci95'].max():.3f}."
     )
     shown = shown.reset_index().drop(columns="row").rename(columns={"method": "recipe"})
