@@ -19,6 +19,7 @@ from tfmeta.run_folder import Config
 NAMES = ["cat, grey", "犬", "zebra"]
 IMAGES = [photographs.chelsea(), photographs.coffee()[:17, :40], photographs.astronaut()[:28, :28]]
 IMAGES.append(np.pad(photographs.coffee()[:30, :20], ((5, 60), (40, 30), (0, 0))))  # one that --align moves
+IMAGES.append(np.tile(photographs.coffee(), (3, 2, 1))[:1003, :-5])  # pixels are left over from its blocks
 RUNNER = """
 import json, sys
 sys.modules["tfmeta"] = None

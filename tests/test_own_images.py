@@ -13,9 +13,10 @@ from conftest import call
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from skimage import data as photographs
 
 import tfmeta
-from tfmeta.api.resizing import resize
+from tfmeta.api.resizing import resize, resize_in_graph
 from tfmeta.data.images import Shape, fit
 from tfmeta.engine.jobs import complete_run
 from tfmeta.engine.plan import plan_run
@@ -64,6 +65,16 @@ def test_resizing_is_trainings_before_rounding(height, width, color):
     np.testing.assert_allclose(
         resize(Image.fromarray(rgb), Shape(28, color)), fit(Image.fromarray(rgb), Shape(28, color)).pixels, atol=2
     )
+
+
+@pytest.mark.parametrize("size", [(223, 225), (641, 479), (2039, 57), (4031, 3023)])
+def test_a_large_photograph_is_resized_as_in_training_and_as_in_an_exported_model(size):
+    photo, shape = Image.fromarray(photographs.coffee()).resize(size), Shape(28, True)
+    resized = resize(photo, shape)
+    np.testing.assert_allclose(resized, resize_in_graph(keras.ops, np.asarray(photo), shape).numpy(), atol=1e-3)
+    errors = np.abs(resized - fit(photo, shape).pixels)
+    assert errors[2:-2, 2:-2].max() < 2
+    assert errors.max() < 8  # at the edges, which lose what fills no block
 
 
 def test_a_picture_gets_the_same_label_however_it_was_saved(bundled, drawings, tmp_path):

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfmeta.api import resizing
+from tfmeta.api.resizing import resize_in_graph
 from tfmeta.atomic import replacing
 from tfmeta.data.images import Shape
 from tfmeta.errors import InputError, MissingExtraError
@@ -28,9 +28,7 @@ def export(probabilities: Callable[[tf.Tensor], tf.Tensor], shape: Shape, class_
 
     @tf.function(input_signature=[_IMAGE], autograph=False)
     def classify(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        down, across = (resizing.weights(keras.ops, tf.shape(image)[axis], shape.size) for axis in (0, 1))
-        narrow = tf.transpose(tf.cast(image, tf.float32), [2, 0, 1]) @ tf.transpose(across)
-        pixels = resizing.shorten(keras.ops, narrow, shape, down)
+        pixels = resize_in_graph(keras.ops, image, shape)
         pixels = tf.reshape(pixels, [1, shape.size, shape.size, 3 if shape.color else 1])
         return {"probabilities": probabilities(pixels)[0], "class_names": tf.constant([str(n) for n in class_names])}
 
