@@ -87,9 +87,7 @@ EXPERIMENTS = {
     "arm_cifar10_c": _arm_table("ARM on CIFAR-10-C", [*arm.CIFAR.values()], 1),
     "arm_tiny_imagenet_c": _arm_table("ARM on Tiny ImageNet-C", [*arm.TINY.values()], 1),
     "beyond_the_papers": Experiment("Better recipes", recipes.beyond_the_papers, recipes.ROWS, retests=_RECIPES),
-    "recipe_ablation": Experiment(
-        "What each ingredient is worth", recipes.ablation, [*recipes.ABLATED, *recipes.ABLATED_TRANSFER], 1
-    ),
+    "recipe_ablation": Experiment("What each ingredient is worth", recipes.ablation, recipes.ABLATED, 1),
 }
 
 

@@ -30,8 +30,10 @@ _CHANGES = {
     "growth=1": "Without --growth",
     "optimizer=adam": "Adam in place of Muon",
 }
-ABLATED = tuple(Row("recipe_ablation", label, override) for override, label in _CHANGES.items())
-ABLATED_TRANSFER = (
+ABLATED = (
+    *(Row("recipe_ablation", label, override) for override, label in _CHANGES.items()),
+    Row("recipe_ablation_long", "The whole recipe, at full length"),
+    Row("recipe_ablation_long", "At full length, without jitter or mirror", "augment="),
     Row("recipe_ablation_transfer", "Omniglot to traffic"),
     Row("recipe_ablation_transfer", "Omniglot to traffic, with invert", "augment=jitter,mirror,invert"),
 )
@@ -123,20 +125,19 @@ def _race(records: Records) -> str:
 
 
 def ablation(records: Records) -> Table:
-    rows = [*ABLATED, *ABLATED_TRANSFER]
-    scores = records.read(rows, "metrics.csv")
+    scores = records.read(ABLATED, "metrics.csv")
     numbers = scores.pivot_table("accuracy", ["row", "method"], "dataset", sort=False)
     numbers["mean"] = numbers.mean(axis=1)
     shown = numbers.map("{:.3f}".format, na_action="ignore")
     means = numbers["mean"].droplevel("method")
-    unchanged = means.index.map({row.name: row.flagfile for row in rows if row.override}).map(means)
+    unchanged = means.index.map({row.name: row.flagfile for row in ABLATED if row.override}).map(means)
     numbers["change"] = (means - unchanged).to_numpy()
     shown["change"] = numbers["change"].map("{:+.3f}".format, na_action="ignore")
-    steps = next(run for row in rows for run in records.runs(row).values()).read_config().settings.steps
+    steps = next(run for row in ABLATED for run in records.runs(row).values()).read_config().settings.steps
     note = (
-        f"best_cross_domain, and in the last rows best_omniglot_to_traffic, cut to {steps} steps; seed 0. "
-        "The mean is over a row's sets, and its change is from the whole recipe. "
+        f"best_cross_domain, and in the last rows best_omniglot_to_traffic, cut to {steps} steps unless at full "
+        "length; seed 0. The mean is over a row's sets, and its change is from the whole recipe at that length. "
         f"{study.protocol(scores)} One figure's 95% interval over episodes is at most ± {scores['ci95'].max():.3f}."
     )
     shown = shown.reset_index().drop(columns="row").rename(columns={"method": "recipe"})
-    return Table(shown, numbers.reset_index(), note + records.missing(rows))
+    return Table(shown, numbers.reset_index(), note + records.missing(ABLATED))
