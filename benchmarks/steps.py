@@ -71,7 +71,11 @@ def peer(python: str, run: Path, environment: dict[str, str]) -> float:
 
 
 def torch_version(python: str) -> str:
-    return subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True).strip()
+    return (
+        subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True)
+        .strip()
+        .split("+")[0]
+    )
 
 
 def measure(workload: str, python: str, rounds: int) -> dict[str, str]:

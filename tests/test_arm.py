@@ -73,13 +73,19 @@ def test_a_training_step_matches_the_plain_network(model, backbone, stock):
         np.testing.assert_allclose(actual, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
-def test_a_wide_network_takes_the_spectral_path_to_the_same_logits(monkeypatch):
-    learner = build_learner(settings_for(model="arm_bn", filters=32, image_size=24, classes=3))
-    images = np.random.default_rng(0).integers(0, 256, (32, 24, 24, 1)).astype(np.uint8)
+@pytest.mark.parametrize(("size", "count"), [(24, 32), (90, 5)])  # the second in tiles
+def test_a_wide_network_takes_the_spectral_path_to_the_same_logits(monkeypatch, size, count):
+    learner = build_learner(settings_for(model="arm_bn", filters=32, image_size=size, classes=3))
+    images = np.random.default_rng(0).integers(0, 256, (count, size, size, 1)).astype(np.uint8)
     monkeypatch.delattr(wide_conv, "direct")
     np.testing.assert_allclose(
         tf.function(learner)(images), stock_logits(np.float32(images) / 255, learner.start()), atol=1e-4
     )
+
+
+def test_a_few_images_take_the_plain_first_block_to_the_same_logits():
+    learner, few = make("arm_bn"), IMAGES[0][:2]
+    np.testing.assert_allclose(learner(few), stock_logits(np.float32(few) / 255, learner.start()), atol=1e-4)
 
 
 def test_arm_ll_takes_one_step_on_the_norm_of_the_learned_loss():
@@ -195,9 +201,10 @@ def test_blended_moments_are_those_of_the_whole(old, new, seed):
     np.testing.assert_allclose(blended, [values.mean(0), values.var(0)], atol=1e-12)
 
 
-@pytest.mark.parametrize("kernel_of", [wide_conv.spectral, wide_conv.by_patches, wide_conv.direct])
-@given(st.integers(5, 15), st.integers(1, 3), st.integers(1, 4), st.sampled_from([0, 2]))
+@pytest.mark.parametrize("kernel_of", [wide_conv.spectral, wide_conv.tiled, wide_conv.by_patches, wide_conv.direct])
+@given(st.integers(5, 15), st.integers(1, 6), st.integers(1, 4), st.sampled_from([0, 2]))
 def test_wide_convolutions_match_the_stock_one(kernel_of, size, batch, channels, pad):
+    size *= 7 if kernel_of is wide_conv.tiled else 1
     random = np.random.default_rng(size)
     inputs = [
         tf.constant(random.normal(size=s), tf.float32) for s in ((batch, size, size, channels), (5, 5, channels, 2))

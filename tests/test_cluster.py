@@ -16,7 +16,7 @@ from tfmeta.engine.plan import plan_run
 from tfmeta.methods import build_learner
 
 EPISODES = {"way": 3, "query": 2, "tasks": 3, "filters": 4, "image_size": 16, "inner_steps": 1}
-GROUPS = {"backbone": "convnet_small", "tasks": 3, "batch_size": 5, "filters": 4, "image_size": 16}
+GROUPS = {"backbone": "convnet_small", "tasks": 3, "batch_size": 4, "filters": 4, "image_size": 16}
 TWO_DEVICES = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 RUN = ("--way=5", "--filters=8", "--steps=90", "--eval_every=10", "--val_episodes=10", "--episodes=300", "--l1=1e-4")
 RUN += ("--learning_rate=0.001", "--run_dir=run")

@@ -53,7 +53,7 @@ class ConvNet(ConvStack):
             if context is not None and not index:  # a convolution is linear, so this part is computed once a group
                 kernel, for_context = tf.split(kernel, [x.shape[-1], -1], 2)
                 offset = convolve(context, for_context, padded)
-            if index:
+            if index or (stored is None and offset is None and wide_conv.are_few(x.shape[2:4].num_elements())):
                 x, moments = normalize(convolve(x, kernel, padded), gamma, beta, stored, normalization)
                 x = x if padded else _pool(x, normalization.fused)
             else:

@@ -6,13 +6,15 @@ Autodiff gives derivatives of every order.
 """
 
 import functools
+import math
 
 import numpy as np
 import tensorflow as tf
 
-_FEW_CHANNELS = 3
+_FEW_CHANNELS, _FEW_IMAGES = 3, 4
 _SPECTRAL_FROM_CHANNELS, _SPECTRAL_FROM_BATCH = 32, 16  # thinner matrix products wait for memory
 _SPECTRAL_UP_TO_SHARE = 0.65  # of the direct form's arithmetic
+_LARGEST_TILE = 32
 _SMALL_SPECTRUM = 2**26  # values; a larger one must not outweigh the maps
 
 
@@ -22,6 +24,9 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
     if not tf.config.list_logical_devices("GPU"):
         if channels <= _FEW_CHANNELS:
             return by_patches(x, kernel, pad)
+        tiles, span = _tiling(size, kernel.shape[0], pad)
+        if tiles > 1 and not are_few(batch) and _is_spectral_cheaper(span, (batch or 0) * tiles**2, kernel.shape, 0):
+            return tiled(x, kernel, pad)
         if _is_spectral_cheaper(size, batch or 0, kernel.shape, pad):
             return spectral(x, kernel, pad)
     return direct(x, kernel, pad)
@@ -39,9 +44,18 @@ def _is_spectral_cheaper(size: int, batch: int, kernel: tf.TensorShape, pad: int
     return products <= _SPECTRAL_UP_TO_SHARE * out**2 * width**2 * channels * filters
 
 
+def are_few(images: int | None) -> bool:
+    """Whether starting an operation on so many costs more than moving their maps through memory."""
+    return images is not None and 0 < images <= _FEW_IMAGES
+
+
 def direct(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
-    y = tf.nn.conv2d(tf.transpose(x, [2, 0, 1, 3]), kernel, 1, "SAME" if pad else "VALID")
-    return tf.transpose(y, [1, 2, 0, 3])
+    def moved(maps: tf.Tensor, source: int, target: int) -> tf.Tensor:
+        if are_few(x.shape[2]):  # oneDNN's transpose is slow to start
+            return tf.stack(tf.unstack(maps, axis=source), target)
+        return tf.transpose(maps, [2, 0, 1, 3] if source else [1, 2, 0, 3])
+
+    return moved(tf.nn.conv2d(moved(x, 2, 0), kernel, 1, "SAME" if pad else "VALID"), 0, 2)
 
 
 def by_patches(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
@@ -56,6 +70,29 @@ def patches_of(x: tf.Tensor, width: int, pad: int) -> tf.Tensor:
     out = x.shape[0] + 2 * pad - width + 1
     planes = tf.pad(tf.transpose(x, [3, 0, 1, 2]), [[0, 0], [pad, pad], [pad, pad], [0, 0]])
     return tf.concat([planes[:, i : i + out, j : j + out] for i in range(width) for j in range(width)], 0)
+
+
+def _tiling(size: int, width: int, pad: int) -> tuple[int, int]:
+    """How many tiles cover a side, and the side of each one's input."""
+    out = size + 2 * pad - width + 1
+    tiles = math.ceil(out / _LARGEST_TILE)
+    return tiles, math.ceil(out / tiles) + width - 1
+
+
+def tiled(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
+    """`spectral` on overlapping tiles, as one larger batch: a DFT's cost for each pixel grows with the side."""
+    size, _, batch, channels = x.shape
+    width, _, _, filters = kernel.shape
+    tiles, span = _tiling(size, width, pad)
+    step, out = span - width + 1, size + 2 * pad - width + 1
+    side = tiles * step + width - 1
+    x = tf.pad(x, [[pad, side - size - pad]] * 2 + [[0, 0]] * 2)
+    sources = np.arange(span)[:, None] + step * np.arange(tiles)
+    x = tf.gather(tf.reshape(x, [side**2, -1]), sources[:, None, :, None] * side + sources[:, None])
+    y = spectral(tf.reshape(x, [span, span, -1, channels]), kernel, 0)
+    places = np.arange((step * tiles) ** 2).reshape(step, step, tiles, tiles).transpose(2, 0, 3, 1)
+    y = tf.gather(tf.reshape(y, [places.size, -1]), places.reshape(step * tiles, -1)[:out, :out])
+    return tf.reshape(y, [out, out, batch, filters])
 
 
 def spectral(x: tf.Tensor, kernel: tf.Tensor, pad: int) -> tf.Tensor:
