@@ -1,6 +1,7 @@
 """A trained model together with what it has adapted to."""
 
 import dataclasses
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,8 @@ from tfmeta.errors import InputError
 from tfmeta.methods import METHODS
 from tfmeta.methods.learner import Learner, State
 from tfmeta.run_folder import Config, RunFolder
+
+_JUDGED_FOR_INK = 1000  # of the support images, at most
 
 
 class _Adaptation(NamedTuple):
@@ -150,8 +153,7 @@ class Classifier:
         return self.leave_one_out.temperature if self.leave_one_out else 1.0
 
     def _from_support(self, support: Sequence[tuple[Source, Any]], on_error: OnError) -> _Adaptation:
-        read = list(inputs.batches([source for source, _ in support], self.shape, self._embed.size, on_error))
-        given = [support[position][1] for positions, _ in read for position in positions]
+        embedded, given, inverts = self._embed_support(support, on_error)
         names = sorted({label for _, label in support})
         if empty := set(names) - set(given):
             raise InputError(f"No support image of the class {min(empty)} can be read.")
@@ -162,13 +164,22 @@ class Classifier:
                 f"This {self.settings.model} tells {self.settings.way} classes apart, but the support set has "
                 f"{len(names)}. Train it with --way={len(names)}, or use a protonet."
             )
-        pixels, labels = np.concatenate([batch for _, batch in read]), pd.Index(names).get_indexer(given)
-        # A copy would count twice, and would give its twin away in leave-one-out.
-        is_new = ~pd.DataFrame({"label": labels, "pixels": [image.tobytes() for image in pixels]}).duplicated()
-        pixels, labels, inverts = pixels[is_new], labels[is_new], needs_inverting(pixels, self.settings)
-        embedded = self._embed(255 - pixels if inverts else pixels)
+        labels = pd.Index(names).get_indexer(given)
         state = self.learner.adapt(self.learner.start(), tf.constant(embedded), self.learner.labels_of(labels))
         return _Adaptation(state, names, inverts, leave_one_out(self.learner, embedded, labels))
+
+    def _embed_support(self, support: Sequence[tuple[Source, Any]], on_error: OnError) -> tuple[np.ndarray, list, bool]:
+        """The embeddings and labels of the readable images, and whether they were inverted."""
+        distinct = {}  # a copy would count twice, and would give its twin away in leave-one-out
+        for positions, pixels in inputs.batches([one for one, _ in support], self.shape, self._embed.size, on_error):
+            for position, image in zip(positions, pixels, strict=True):
+                distinct[support[position][1], hashlib.sha256(image.tobytes()).digest()] = image
+        if not (images := list(distinct.values())):
+            raise InputError("No support image can be read.")
+        inverts = needs_inverting(np.stack(images[:: 1 + len(images) // _JUDGED_FOR_INK]), self.settings)
+        batches = (np.stack(images[i : i + self._embed.size]) for i in range(0, len(images), self._embed.size))
+        embedded = np.concatenate([self._embed(255 - pixels if inverts else pixels) for pixels in batches])
+        return embedded, [label for label, _ in distinct], inverts
 
     def _scored(self, sources: Sequence[Source], on_error: OnError) -> Iterator[tuple[Sequence[int], np.ndarray]]:
         adapted = self._current()
