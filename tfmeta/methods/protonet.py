@@ -14,7 +14,7 @@ _FIRST_SHARPNESS, _PRETRAINED_SHARPNESS = 10, 25  # pretrained features all poin
 
 def prototypes_of(features: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Each class's mean: features [N, D] and one-hot labels [N, way], or class numbers [N] -> [way, D]."""
-    if labels.shape.rank == 1:
+    if len(labels.shape) == 1:
         return tf.math.unsorted_segment_mean(features, labels, tf.reduce_max(labels) + 1)
     return tf.matmul(labels / tf.reduce_sum(labels, 0), features, transpose_a=True)
 
